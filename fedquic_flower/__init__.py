@@ -1,0 +1,1 @@
+"""Federated estimation of QUIC and service shares from packet sizes and times."""

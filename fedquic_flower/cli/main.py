@@ -1,0 +1,67 @@
+"""The `fedquic` command: finds the subcommand, runs it, and reports errors in one line."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from fedquic_flower.errors import FedQuicError
+
+# Each is a module here with EXAMPLE, add_arguments(parser) and run(arguments). Only the chosen
+# one is imported, and it leaves slow imports to run(), so that --help is quick.
+COMMANDS = {
+    "train": "train a model on simulated gateways",
+    "shares": "estimate a link's shares, window by window",
+    "inspect": "count what captures or packet tables hold",
+    "evaluate": "score a model on labelled or handshake-named traffic",
+    "steer": "send each flow down the trunk that a policy names",
+    "reproduce": "compute the paper's Tables I to III",
+    "federation": "set up and run a federation of real gateways",
+}
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="fedquic",
+        description="Federated estimation of QUIC and service shares from packet sizes and times.",
+        epilog="`fedquic COMMAND --help` shows a command's options and an example.",
+    )
+    parser.add_argument("--version", action="version", version=f"fedquic {version('fedquic')}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        if words and words[0] == name:
+            module = importlib.import_module(f"fedquic_flower.cli.{name}")
+            module.add_arguments(command)
+            command.epilog = f"example:\n  {module.EXAMPLE}"
+            command.set_defaults(run=module.run)
+    return parser.parse_args(words)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parse(sys.argv[1:] if words is None else words)
+    warnings = logging.StreamHandler()
+    warnings.setFormatter(logging.Formatter("fedquic: %(message)s"))
+    log = logging.getLogger("fedquic_flower")
+    log.handlers, log.propagate = [warnings], False
+    try:
+        status = arguments.run(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # Python flushes stdout again at exit, which would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (FedQuicError, OSError) as error:
+        print(f"fedquic: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

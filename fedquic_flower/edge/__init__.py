@@ -1,0 +1,1 @@
+"""Live shares and trunk steering."""

@@ -1,0 +1,1 @@
+"""Data sets, splits, scores, the paper's tables and the report."""

@@ -1,0 +1,1 @@
+"""What a gateway does, what the server does, their messages and the Flower strategy."""

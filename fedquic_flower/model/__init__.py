@@ -1,0 +1,1 @@
+"""The network and its training (torch); the model file and prediction (NumPy)."""

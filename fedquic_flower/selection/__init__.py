@@ -1,0 +1,1 @@
+"""Mutual information, cross-entropy search and the rankers."""

@@ -1,0 +1,1 @@
+"""Packets in: captures, tables, flows, handshakes, synthetic traffic and mixing."""
