@@ -1,0 +1,103 @@
+"""Puts arriving packets in time order, and says when a window is over."""
+
+import numba
+import numpy as np
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.traffic.packets import SECOND, Packets
+
+REORDER_ALLOWANCE = SECOND // 2
+MAX_OPEN_PACKETS = 50_000_000
+# So many packets in a row, all so far behind, are a clock that was set back, not stragglers.
+STEP_PACKETS = 8
+STEP_BACK = 10 * SECOND
+_NEVER = -(2**62)
+
+
+@numba.njit(cache=True, nogil=True)
+def _admit(time: np.ndarray, newest: int, closed: int) -> tuple[np.ndarray, int, int]:
+    """Mark the packets that are in time, up to a run that may be a step of the clock."""
+    in_time = np.empty(len(time), np.bool_)
+    behind = 0
+    for i in range(len(time)):
+        behind = behind + 1 if time[i] < newest - STEP_BACK else 0
+        if behind == STEP_PACKETS:
+            return in_time, i + 1 - behind, newest
+        in_time[i] = time[i] >= max(newest - REORDER_ALLOWANCE, closed)
+        newest = max(newest, time[i])
+    return in_time, len(time) - behind, newest
+
+
+class WindowClock:
+    """Holds packets until their window closes, then hands out whole windows in time order.
+
+    What comes out does not depend on how the packets were cut into batches.
+    """
+
+    def __init__(self, window: int) -> None:
+        self.window = window
+        self.stragglers = 0
+        self.clock_steps = 0
+        self.newest = _NEVER
+        self._closed = _NEVER
+        self._open: list[Packets] = []
+        self._far_behind = Packets.join([])
+
+    def push(self, packets: Packets) -> list[Packets]:
+        """Take packets in arrival order; return the runs of windows that they close."""
+        runs = []
+        if len(self._far_behind):
+            packets = Packets.join([self._far_behind, packets])
+        while True:
+            in_time, count, self.newest = _admit(packets.time, self.newest, self._closed)
+            admitted, packets = packets[:count], packets[count:]
+            if not in_time[:count].all():
+                admitted = admitted[in_time[:count]]
+                self.stragglers += count - len(admitted)
+            if len(admitted):
+                self._open.append(admitted)
+            if len(packets) < STEP_PACKETS:
+                break
+            runs += self._close_before(self.newest + self.window)
+            self.newest = self._closed = _NEVER
+            self.clock_steps += 1
+        self._far_behind = packets
+        return runs + self.advance(self.newest)
+
+    def advance(self, now: int) -> list[Packets]:
+        """Close the windows that are over when the packets' clock reads `now`."""
+        # Windows that have seen no packet stay open, so a stalled pipe loses none of theirs.
+        runs = self._close_before(min(now - REORDER_ALLOWANCE, self.newest + self.window))
+        if sum(map(len, self._open)) > MAX_OPEN_PACKETS:
+            raise FedQuicError(
+                f"more than {MAX_OPEN_PACKETS:,} packets fall in one window; "
+                "check that the input's clock runs, or train with a shorter window"
+            )
+        return runs
+
+    def finish(self) -> list[Packets]:
+        """Close every window."""
+        self.stragglers += len(self._far_behind)
+        self._far_behind = Packets.join([])
+        return self._close_before(self.newest + self.window)
+
+    def _close_before(self, time: int) -> list[Packets]:
+        boundary = time - time % self.window
+        if boundary <= self._closed or not self._open:
+            return []
+        self._closed = boundary
+        over, still_open = [], []
+        for batch in self._open:
+            if batch.time.max() < boundary:
+                over.append(batch)
+            elif batch.time.min() >= boundary:
+                still_open.append(batch)
+            else:
+                batch = batch.by_time()
+                cut = np.searchsorted(batch.time, boundary)
+                over.append(batch[:cut])
+                still_open.append(batch[cut:])
+        self._open = still_open
+        if not over:
+            return []
+        return [(over[0] if len(over) == 1 else Packets.join(over)).by_time()]

@@ -1,0 +1,126 @@
+"""Gives each packet its row: one row for each stream in each window."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from fedquic_flower.traffic.packets import NO_LABEL, SECOND, Packets
+
+# A stream that was silent for longer starts afresh; this is also the gap of its first packet.
+MEMORY = 120 * SECOND
+_WAYS = 8
+_MICROSECOND = 1000
+
+_SLOT = np.dtype([("owner", np.int64), ("last", np.int64), ("row", np.int64)])
+ROW = np.dtype(
+    [
+        ("start", np.int64),
+        ("flow", np.int64),
+        ("last", np.int64),
+        ("packets", np.int64),
+        ("bytes", np.int64),
+        ("first_packet", np.int32),
+        ("slot", np.int32),
+        ("idle", np.float32),  # seconds since the start of the stream's last row; inf if new
+        ("label", np.int16),
+    ],
+    align=True,
+)
+
+
+class Assignment(NamedTuple):
+    rows: np.ndarray  # ROW, in the order of their first packets
+    row: np.ndarray  # of each packet
+    gap: np.ndarray  # of each packet, in microseconds since the stream's previous one
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _find_slot(slots: np.ndarray, owner: int) -> int:
+    """Return the owner's slot, or else a free one, or else the idlest that it may take."""
+    sets = len(slots) // _WAYS
+    idlest = owner & (sets - 1)
+    for slot in range(idlest, len(slots), sets):
+        if slots[slot].owner == owner or slots[slot].owner == 0:
+            return slot
+        if slots[slot].last < slots[idlest].last:
+            idlest = slot
+    return idlest
+
+
+@numba.njit(cache=True, nogil=True)
+def _assign(
+    time: np.ndarray,
+    length: np.ndarray,
+    flow: np.ndarray,
+    label: np.ndarray,
+    blind: bool,
+    window: int,
+    slots: np.ndarray,
+    rows_before: int,
+    rows: np.ndarray,
+    row_of: np.ndarray,
+    gap: np.ndarray,
+) -> int:
+    count = 0
+    start = time[0] - time[0] % window
+    first_row = 0
+    for i in range(len(time)):
+        if time[i] >= start + window:
+            start, first_row = time[i] - time[i] % window, count
+        owner = 1 if blind else flow[i] + 1
+        slot = _find_slot(slots, owner)
+        stream = slots[slot]
+        known = stream.owner == owner and 0 <= time[i] - stream.last <= MEMORY
+        last = stream.last if known else time[i] - MEMORY
+        # Whole microseconds, so that a capture's time resolution does not matter.
+        gap[i] = time[i] // _MICROSECOND - last // _MICROSECOND
+        if stream.owner != owner or stream.row < rows_before + first_row:
+            new = rows[count]
+            new.start, new.flow, new.slot, new.first_packet = start, owner - 1, slot, i
+            new.idle = (start - last + last % window) / SECOND if known else np.inf
+            new.packets = new.bytes = 0
+            new.label = NO_LABEL
+            stream.owner, stream.row = owner, rows_before + count
+            count += 1
+        stream.last = time[i]
+        row_of[i] = stream.row - rows_before
+        row = rows[row_of[i]]
+        row.last = time[i]
+        row.packets += 1
+        row.bytes += length[i]
+        if label[i] != NO_LABEL and not blind:
+            row.label = label[i]
+    return count
+
+
+class StreamTable:
+    """A fixed number of slots for streams. When they run out, the idlest lose their past."""
+
+    def __init__(self, window: int, blind: bool, max_flows: int) -> None:
+        self.size = _WAYS if blind else max(_WAYS, 1 << (max_flows - 1).bit_length())
+        self._slots = np.zeros(self.size, _SLOT)
+        self._window = window
+        self._blind = blind
+        self._rows_before = 0
+
+    def assign(self, packets: Packets) -> Assignment:
+        """Take whole windows of packets, in time order."""
+        # Room for a row per packet costs nothing until it is written to.
+        rows = np.empty(len(packets), ROW)
+        row, gap = np.empty((2, len(packets)), np.int32)
+        count = _assign(
+            packets.time,
+            packets.length,
+            packets.flow,
+            packets.label,
+            self._blind,
+            self._window,
+            self._slots,
+            self._rows_before,
+            rows,
+            row,
+            gap,
+        )
+        self._rows_before += count
+        return Assignment(rows[:count].copy(), row, gap)

@@ -1,0 +1,87 @@
+"""Whole flows held in memory, and the links that are made by laying them over each other."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedquic_flower.traffic.packets import SECOND, Packets
+
+_BATCH = 1 << 19
+
+
+@dataclass(frozen=True)
+class Flows:
+    """Packets sorted by flow, then time. Flows are numbered from 0, and none is empty."""
+
+    packets: Packets
+    bounds: np.ndarray  # flow f is packets[bounds[f] : bounds[f + 1]]
+
+    @staticmethod
+    def of(packets: Packets) -> "Flows":
+        """Group packets by flow. Flow numbers keep their order, and lose any gaps."""
+        flow, time = packets.flow, packets.time
+        if (flow[1:] < flow[:-1]).any():
+            packets = packets[np.argsort(flow, kind="stable")]
+            flow, time = packets.flow, packets.time
+        bounds = np.r_[0, np.flatnonzero(flow[1:] != flow[:-1]) + 1, len(flow)]
+        steps_back = np.setdiff1d(np.flatnonzero(time[1:] < time[:-1]) + 1, bounds)
+        if len(steps_back):
+            order = np.arange(len(flow))
+            for f in np.unique(np.searchsorted(bounds, steps_back, "right") - 1):
+                span = slice(bounds[f], bounds[f + 1])
+                order[span] = bounds[f] + np.argsort(time[span], kind="stable")
+            packets = packets[order]
+        number = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        return Flows(
+            Packets(packets.time, packets.length, packets.direction, number, packets.label), bounds
+        )
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.packets.time[self.bounds[:-1]]
+
+    @property
+    def durations(self) -> np.ndarray:
+        return self.packets.time[self.bounds[1:] - 1] - self.starts
+
+    def link(self, chosen: np.ndarray, starts: np.ndarray) -> Iterator[Packets]:
+        """Yield the link on which flow chosen[i] begins at starts[i] and has the number i."""
+        order = np.argsort(starts, kind="stable")
+        sizes = self.sizes[chosen[order]]
+        shifts = (starts - self.starts[chosen])[order]
+        # Flows join a group at a time; what lies past the next group's start waits for it.
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BATCH)) + 1
+        waiting = Packets.join([])
+        for group in np.split(np.arange(len(order)), cuts):
+            counts = sizes[group]
+            firsts = self.bounds[chosen[order[group]]] - (np.cumsum(counts) - counts)
+            index = np.repeat(firsts, counts) + np.arange(counts.sum())
+            moved = Packets(
+                self.packets.time[index] + np.repeat(shifts[group], counts),
+                self.packets.length[index],
+                self.packets.direction[index],
+                np.repeat(order[group], counts),
+                self.packets.label[index],
+            )
+            waiting = Packets.join([waiting, moved]).by_time()
+            if len(group) and group[-1] + 1 < len(order):
+                ready = np.searchsorted(waiting.time, starts[order[group[-1] + 1]])
+                yield waiting[:ready]
+                waiting = waiting[ready:]
+        yield waiting
+
+
+def random_starts(
+    durations: np.ndarray, concurrency: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Start times at which about `concurrency` of the flows are under way at any moment."""
+    span = max(durations.sum() / concurrency, SECOND)
+    return rng.integers(0, int(span) // 1000, len(durations)) * 1000
