@@ -1,0 +1,81 @@
+"""The cross-entropy search for a small, informative set of features (the paper's Steps 2 and 3).
+
+Its state is a vector of probabilities, one per feature, that starts at UNDECIDED.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedquic_flower.selection.information import Information
+
+UNDECIDED = 0.5
+_ELITE = 0.25  # the part of a step's masks that the probabilities move toward
+_STEP_SIZE = 0.5
+_CONSENSUS = 0.8  # how far the starting probabilities move each feature's price
+_SETTLED_DRIFT = 0.1
+_SETTLED_SWAPS = 0.05
+
+
+def refine(
+    probabilities: np.ndarray,
+    information: Information,
+    *,
+    price: float,
+    steps: int,
+    masks: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return the probabilities after `steps` steps, each of which draws `masks` subsets.
+
+    A subset scores its information minus a price per feature. `price` is a fraction of all the
+    information to be had: the full set's, or a smaller set's where bias correction makes that more.
+    """
+    current = np.array(probabilities, np.float64)
+    width = len(current)
+    # Gateways that each took another of several interchangeable features would split the vote.
+    # What the merged vector favours is cheaper, so they close ranks; UNDECIDED pays the plain price.
+    prices = price * (1 + _CONSENSUS * (1 - current / UNDECIDED))
+    doubt = 1 / max(width, 4)  # about one feature per mask goes against a settled vector
+    most = float(information(np.ones((1, width), bool))[0])
+    for _ in range(steps):
+        drawn = rng.random((masks, width)) < current.clip(doubt, 1 - doubt)
+        bits = information(drawn)
+        most = max(most, bits.max())
+        scores = bits / (most or 1) - (drawn * prices).sum(axis=1)
+        # Rounding keeps ties tied where machines differ in their last bits.
+        best_first = np.argsort(-scores.round(9), kind="stable")
+        elite = drawn[best_first[: max(1, round(masks * _ELITE))]]
+        current += _STEP_SIZE * (elite.mean(axis=0) - current)
+    return current
+
+
+def merge(vectors: Sequence[np.ndarray], counts: Sequence[float]) -> np.ndarray:
+    """Return the gateways' vectors, averaged by their numbers of rows (Eq. 4 and 5)."""
+    if min(counts, default=0) < 0 or not sum(counts) > 0:
+        raise ValueError(f"counts must be non-negative and not all zero, not {list(counts)}")
+    return np.average(np.asarray(vectors, np.float64), axis=0, weights=counts)
+
+
+def selected(probabilities: np.ndarray) -> np.ndarray:
+    """Return the mask of the likeliest features, as many as a drawn subset holds on average.
+
+    Unlike a cut at one half, this keeps a place for features that split the vote. It is never empty.
+    """
+    probabilities = np.asarray(probabilities).round(9)
+    size = max(1, int(probabilities.sum() + 0.5))
+    mask = np.zeros(len(probabilities), bool)
+    mask[np.argsort(-probabilities, kind="stable")[:size]] = True
+    return mask
+
+
+def settled(previous: np.ndarray, current: np.ndarray) -> bool:
+    """Tell whether a round left the vector and its selection as they were, feature by feature.
+
+    Both are judged against the size of the selection: under twenty features, none may change.
+    """
+    chosen = selected(current)
+    size = chosen.sum()
+    swaps = (chosen != selected(previous)).sum()
+    drift = np.abs(current - previous).sum()
+    return bool(swaps <= _SETTLED_SWAPS * size and drift <= _SETTLED_DRIFT * size)
