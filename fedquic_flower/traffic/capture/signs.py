@@ -1,0 +1,181 @@
+"""What one packet shows of its flow: QUIC, a piece of a hello, or which end is the client."""
+
+import numpy as np
+
+from fedquic_flower.traffic.capture.headers import TCP, UDP
+from fedquic_flower.traffic.capture.kernels import be16, be32, step, u8
+
+NOT_QUIC, QUIC, QUIC_HELLO = range(3)
+QUIC_V2 = (0x6B3343CF, 0x709A50C4)  # RFC 9369, and its draft
+MAX_HELLO_BYTES = 1 << 14
+NO_PIECE = -1
+
+_LONG_HEADER, _FIXED_BIT = 0x80, 0x40
+_MAX_ID_BYTES, _MIN_FIRST_ID_BYTES, _MIN_FIRST_DATAGRAM = 20, 8, 1200  # RFC 9000, 7.2 and 14.1
+_SYN, _ACK = 0x02, 0x10
+_CLIENT_HELLO, _SERVER_HELLO = 1, 2
+_HTTPS, _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 443, 1024, 32768
+
+
+@step
+def _is_google(version: int) -> bool:
+    """Q0nn or T0nn."""
+    return (
+        version >> 16 in (0x5130, 0x5430)
+        and 0x30 <= version >> 8 & 0xFF <= 0x39
+        and 0x30 <= version & 0xFF <= 0x39
+    )
+
+
+@step
+def _is_known(version: int) -> bool:
+    return (
+        version == 1
+        or version in QUIC_V2
+        or 0xFF000001 <= version <= 0xFF000022  # the drafts
+        or 0xFACEB000 <= version <= 0xFACEB01F  # Meta's
+        or _is_google(version)
+    )
+
+
+@step
+def _long_header_sign(data: np.ndarray, at: int, end: int, size: int, is_first: bool) -> int:
+    first, version, id_bytes = u8(data, at), be32(data, at + 1), u8(data, at + 5)
+    is_known = _is_known(version)
+    if not (is_known or is_first):
+        return NOT_QUIC
+    # Before draft 22 and Q049, one byte held the lengths of both connection IDs.
+    if is_known and (version >> 8 == 0x513034 or 0xFF000000 < version < 0xFF000016):
+        return QUIC_HELLO if first & _FIXED_BIT else NOT_QUIC
+    source_at = at + 6 + id_bytes
+    source_bytes = u8(data, source_at) if source_at < end else 0
+    if id_bytes > _MAX_ID_BYTES or source_bytes > _MAX_ID_BYTES:
+        return NOT_QUIC
+    if version == 0:  # Version Negotiation lists versions
+        for offered in range(source_at + 1 + source_bytes, min(end, at + 128) - 3, 4):
+            if be32(data, offered) != 1 and _is_known(be32(data, offered)):
+                return QUIC
+        offers = size - 7 - id_bytes - source_bytes
+        is_short_list = 4 <= offers <= 16 and offers % 4 == 0 and at + size <= end
+        return (
+            QUIC if is_short_list and id_bytes + source_bytes >= _MIN_FIRST_ID_BYTES else NOT_QUIC
+        )
+    could_open = size >= _MIN_FIRST_DATAGRAM and id_bytes >= _MIN_FIRST_ID_BYTES
+    if not is_known:  # 0x?a?a?a?a asks for Version Negotiation (RFC 9000, 15)
+        is_probe = version & 0x0F0F0F0F == 0x0A0A0A0A and first & _FIXED_BIT != 0
+        return QUIC if is_probe and could_open else NOT_QUIC
+    # RTP never has the fixed bit, but QUIC may clear it too (RFC 9287).
+    if not (first & _FIXED_BIT or could_open):
+        return NOT_QUIC
+    return QUIC_HELLO if first >> 4 & 3 == (1 if version in QUIC_V2 else 0) else QUIC
+
+
+@step
+def quic_sign(data: np.ndarray, header: np.record, is_first: bool) -> int:
+    """Judge a UDP payload. Weak signs count only in a flow's first packet, lest chance give one."""
+    at, end = np.int64(header.start), np.int64(header.end)
+    if at + 6 > end:
+        return NOT_QUIC
+    if u8(data, at) & _LONG_HEADER:
+        return _long_header_sign(data, at, end, np.int64(header.payload_bytes), is_first)
+    # Early Google QUIC: flags for a version and a connection ID, then the ID, then the version.
+    if u8(data, at) & 0xCB != 0x09 or at + 10 > end or u8(data, at + 9) != 0x51:
+        return NOT_QUIC
+    if at + 13 <= end:
+        return QUIC_HELLO if _is_google(be32(data, at + 9)) else NOT_QUIC
+    # Over IPv6, 72 captured bytes end with the Q.
+    is_to_https = header.ports >> 16 & 0xFFFF == _HTTPS and not header.from_low
+    return (
+        QUIC
+        if is_first and is_to_https and header.payload_bytes >= _MIN_FIRST_DATAGRAM
+        else NOT_QUIC
+    )
+
+
+@step
+def _tls_message(data: np.ndarray, header: np.record) -> int:
+    """Return the type of the TLS handshake message that starts a TCP payload, or 0."""
+    at = np.int64(header.start)
+    if at + 6 > header.end or be16(data, at) != 0x1603 or u8(data, at + 2) > 4:
+        return 0
+    return u8(data, at + 5)
+
+
+@step
+def hello_offset(data: np.ndarray, header: np.record, flow: np.record) -> int:
+    """Return where a TCP payload belongs in its flow's ClientHello, or NO_PIECE."""
+    at, end = np.int64(header.start), np.int64(header.end)
+    if header.tcp_flags & (_SYN | _ACK) == _SYN:
+        # A hello would start here, so its later segments can be kept if they come first.
+        flow.hello_start, flow.hello_bytes = header.sequence + 1, MAX_HELLO_BYTES
+        flow.hello_from_low, flow.hello_packets = header.from_low, 0
+        return 0 if _tls_message(data, header) == _CLIENT_HELLO else NO_PIECE  # TCP Fast Open
+    if _tls_message(data, header) == _CLIENT_HELLO:
+        flow.hello_start, flow.hello_from_low = header.sequence, header.from_low
+        record = be16(data, at + 3)
+        is_one_record = at + 9 <= end and be16(data, at + 7) + 4 <= record
+        flow.hello_bytes = min(5 + record, MAX_HELLO_BYTES) if is_one_record else MAX_HELLO_BYTES
+        return 0
+    offset = (np.int64(header.sequence) - np.int64(flow.hello_start)) & 0xFFFFFFFF
+    if offset >= flow.hello_bytes or header.from_low != flow.hello_from_low or at == end:
+        return NO_PIECE
+    if offset == 0 and u8(data, at) != 0x16:
+        flow.hello_bytes = 0
+        return NO_PIECE
+    return offset
+
+
+@step
+def is_from_service(header: np.record) -> bool:
+    """Whether a packet goes from a well-known port to a user's port."""
+    return (
+        header.from_low and header.ports >> 16 & 0xFFFF < _FIRST_USER_PORT <= header.ports & 0xFFFF
+    )
+
+
+@step
+def _is_private(head: int, version: int) -> bool:
+    top = head >> 48 & 0xFFFF
+    if version == 6:
+        return top >> 9 == 0x7E or top >> 6 == 0x3FA  # fc00::/7, fe80::/10
+    # 10/8, 172.16/12, 192.168/16, 100.64/10
+    return top >> 8 == 10 or top >> 4 == 0xAC1 or top == 0xC0A8 or top >> 6 == 0x191
+
+
+@step
+def _answers_initial(data: np.ndarray, at: int, end: int, size: int) -> bool:
+    """Whether a QUIC Initial is a server's: too small for a client's, or followed by Handshake."""
+    if size < _MIN_FIRST_DATAGRAM or u8(data, at + 5) < _MIN_FIRST_ID_BYTES:
+        return True
+    initial_type = u8(data, at) >> 4 & 3
+    at += 6 + u8(data, at + 5)
+    if at >= end:
+        return False
+    at += 1 + u8(data, at)
+    if at + 3 > end or be16(data, at) >> 6 != 1:  # no token, and a length of two bytes
+        return False
+    at += 3 + (be16(data, at + 1) & 0x3FFF)
+    return at < end and u8(data, at) >> 4 & 0xB == 0x8 + initial_type + 2
+
+
+@step
+def low_is_client(data: np.ndarray, header: np.record, sign: int) -> bool:
+    """Tell a flow's client from its first packet, by what all its packets share if possible."""
+    low, high, protocol = header.ports >> 16 & 0xFFFF, header.ports & 0xFFFF, header.ports >> 32
+    version, protocol = protocol >> 8, protocol & 0xFF
+    if low != high and (high == _HTTPS or low < _FIRST_USER_PORT):
+        return high == _HTTPS
+    if header.tcp_flags & _SYN:
+        return header.from_low == (header.tcp_flags & _ACK == 0)
+    if low < _FIRST_EPHEMERAL_PORT <= high:
+        return False
+    message = _tls_message(data, header) if protocol == TCP else 0
+    if message in (_CLIENT_HELLO, _SERVER_HELLO):
+        return header.from_low == (message == _CLIENT_HELLO)
+    if protocol == UDP and sign == QUIC_HELLO:
+        at, end, size = np.int64(header.start), np.int64(header.end), np.int64(header.payload_bytes)
+        is_answer = u8(data, at) & _LONG_HEADER != 0 and _answers_initial(data, at, end, size)
+        return header.from_low != is_answer
+    if low != high:
+        return False
+    return _is_private(header.low_head, version) and not _is_private(header.high_head, version)

@@ -1,0 +1,105 @@
+"""Which files a user's inputs stand for, and what kind of traffic each holds."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fedquic_flower.errors import FedQuicError
+
+STDIN = Path("-")
+
+# In a folder, these are passed over. Anything else is read, so that no traffic is left out unseen.
+_NOT_TRAFFIC = re.compile(
+    r"(readme|licen[cs]e|copying|notice|authors|changelog|citation|makefile)(\.txt)?"
+    r"|(md5|sha\d+)sums(\.txt)?|thumbs\.db|~\$.*|.*~|_success"
+    r"|.*\.(md|rst|pdf|html?|docx?|png|jpe?g|gif|svg|json|ya?ml|toml|ini|cfg|cff|bib|log|keys?"
+    r"|py|pyc|ipynb|sh|md5|sha\d+|crc|safetensors)",
+    re.IGNORECASE,
+)
+_NOT_TRAFFIC_FOLDERS = ("__MACOSX", "__pycache__")
+
+_OTHER_FORMATS = {
+    b"snoop\0\0\0": "a snoop capture",
+    b"GMBU": "a Network Monitor capture",
+    b"RTSS": "a Network Monitor capture",
+    b"XCP\0": "a NetXray capture",
+    b"TRSNIFF data": "a Sniffer capture",
+    b"\x7fver": "an OmniPeek capture",
+    b"iptrace ": "an iptrace capture",
+    b"ObserverPktBuf": "an Observer capture",
+    b"btsnoop\0": "a Bluetooth snoop capture",
+    b"\x34\xcd\xb2\xa1": "a modified (Kuznetzov) pcap capture",
+    b"\xa1\xb2\xcd\x34": "a modified (Kuznetzov) pcap capture",
+}
+_ARCHIVES = {
+    b"PK\x03\x04": "a zip archive (or a spreadsheet: save that as CSV)",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ\0": "compressed with xz",
+    b"BZh": "compressed with bzip2",
+    b"\x04\x22\x4d\x18": "compressed with LZ4",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!\x1a": "a RAR archive",
+    b"\x1f\x8b": "gzipped twice",
+}
+_ERF_TYPES = (1, 2, 10, 11, 16, 17, 20, 22, 23, 27, 28)  # those that can carry IP, and metadata
+
+
+def find_inputs(inputs: Sequence[str | Path]) -> list[Path]:
+    """Return the inputs with each folder replaced by the traffic files under it, sorted."""
+    if not inputs:
+        raise FedQuicError("no input was given")
+    found = []
+    for path in map(Path, inputs):
+        if path == STDIN or not path.is_dir():
+            if path != STDIN and not path.exists():
+                raise FedQuicError(f"{path}: no such file or folder")
+            found.append(path)
+        elif files := sorted(_files_under(path, set())):
+            found += files
+        else:
+            raise FedQuicError(f"{path}: the folder holds no captures or packet tables")
+    return found
+
+
+def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in visited:  # symbolic links can form a loop
+        return
+    visited.add(folder.resolve())
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise FedQuicError(f"{folder}: {error.strerror}") from None
+    for entry in entries:
+        path = folder / entry.name
+        if entry.name.startswith(".") or entry.name in _NOT_TRAFFIC_FOLDERS:
+            continue
+        if entry.is_dir():
+            yield from _files_under(path, visited)
+        elif not _NOT_TRAFFIC.fullmatch(entry.name) and (entry.is_file() or not path.exists()):
+            yield path  # a broken link too, so that it is reported
+
+
+def refuse_other_formats(name: str, head: bytes) -> None:
+    """Raise an error that names the format, if `head` starts a known one that is not read."""
+    for magic, kind in _ARCHIVES.items():
+        if head.startswith(magic):
+            raise FedQuicError(f"{name} is {kind}; unpack it first")
+    if head[257:262] == b"ustar":
+        raise FedQuicError(f"{name} is a tar archive; unpack it first")
+    kinds = [kind for magic, kind in _OTHER_FORMATS.items() if head.startswith(magic)]
+    if kinds or _is_erf(head):
+        raise FedQuicError(
+            f"{name} is {kinds[0] if kinds else 'an ERF capture'}, which is not supported; "
+            "convert it with `editcap -F pcapng`"
+        )
+
+
+def _is_erf(head: bytes) -> bool:
+    """ERF has no magic number: look for a record type, a plausible length, and no lost frames."""
+    return (
+        len(head) >= 16
+        and head[8] & 0x7F in _ERF_TYPES
+        and 16 <= int.from_bytes(head[10:12]) <= 10_000
+        and head[12:14] == b"\0\0"
+    )

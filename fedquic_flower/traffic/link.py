@@ -1,0 +1,176 @@
+"""Captures, tables and pipes, read as the pieces of one link."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import fields, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.traffic.capture.decoder import Decoder
+from fedquic_flower.traffic.inputs import find_inputs
+from fedquic_flower.traffic.names import MAX_CLASSES, NameTable, load_names
+from fedquic_flower.traffic.packets import (
+    COLUMNS,
+    NO_LABEL,
+    QUIC_CLASSES,
+    SECOND,
+    Packets,
+    ReadCounts,
+    Source,
+)
+from fedquic_flower.traffic.pieces import Piece
+from fedquic_flower.traffic.settings import ReadSettings
+
+if TYPE_CHECKING:
+    from fedquic_flower.traffic.tables import Table
+
+__all__ = ["Link", "find_inputs", "open_link"]
+log = logging.getLogger(__name__)
+
+BATCH_PACKETS = 1 << 16
+_MAX_OVERLAP = SECOND // 2
+Progress = Callable[[int, int | None], None]
+
+
+def open_link(
+    inputs: Sequence[str | Path],
+    target: str,
+    settings: ReadSettings,
+    names: NameTable | None = None,
+    on_progress: Progress | None = None,
+) -> Source:
+    """Return the packets of captures, tables, folders or "-", labelled for `target`.
+
+    `on_progress` gets the bytes read so far and their total, which a pipe leaves unknown.
+    """
+    return Link(inputs, target, settings, names, on_progress)
+
+
+class Link:
+    """A Source. `on_name` is told each server name, for the service target."""
+
+    def __init__(
+        self,
+        inputs: Sequence[str | Path],
+        target: str,
+        settings: ReadSettings,
+        names: NameTable | None = None,
+        on_progress: Progress | None = None,
+        on_name: Callable[[str], None] | None = None,
+        may_overlap: bool = False,
+    ) -> None:
+        if target not in ("quic", "service"):
+            raise FedQuicError(f"the target must be quic or service, not {target!r}")
+        self._names = (names or load_names(settings.names)) if target == "service" else None
+        self.classes = list(self._names.services if self._names else QUIC_CLASSES)
+        self.counts = ReadCounts()
+        self._labels = {name: label for label, name in enumerate(self.classes)}
+        self._on_progress, self._on_name, self._may_overlap = on_progress, on_name, may_overlap
+        self._decoder = Decoder(settings, self.counts, self._label_of if self._names else None)
+        self._table_flows: dict[Hashable, int] = {}
+        self._pieces = [Piece(path, settings, target) for path in find_inputs(inputs)]
+        self._successors: dict[Piece, tuple[Piece, int]] = {}
+        if len(self._pieces) > 1:
+            self._put_in_order()
+
+    def __iter__(self) -> Iterator[Packets]:
+        sizes = [piece.size for piece in self._pieces if piece.size is not None]
+        done, total = 0, sum(sizes) if len(sizes) == len(self._pieces) else None
+        waiting: list[Packets] = []
+        with ExitStack() as pipes:
+            for piece in self._pieces:
+                pipes.callback(piece.close)
+            for piece in self._pieces:
+                for packets in self._read(piece):
+                    waiting.append(packets)
+                    if piece.size is None or sum(map(len, waiting)) >= BATCH_PACKETS:
+                        yield _take(waiting)
+                    if self._on_progress:
+                        self._on_progress(done + piece.bytes_done, total)
+                done += piece.bytes_done
+                if waiting:
+                    yield _take(waiting)
+        if self._on_progress:
+            self._on_progress(done, total)
+        for reason, count in self.counts.skipped.items():
+            if reason.startswith("unsupported"):
+                log.warning("skipped %d frames of %s", count, reason)
+
+    def _put_in_order(self) -> None:
+        if not self._may_overlap:
+            seen: dict[tuple[int, int], Piece] = {}
+            for piece in self._pieces:
+                if (twin := seen.setdefault(piece.identity, piece)) is not piece:
+                    raise _overlap(twin, piece, "they are the same file")
+        spans = {piece: piece.span(with_tables=not self._may_overlap) for piece in self._pieces}
+        timed = sorted(
+            ((span, piece) for piece, span in spans.items() if span),
+            key=lambda entry: (entry[0], entry[1].name),
+        )
+        self._pieces = [piece for _, piece in timed] + [p for p in self._pieces if not spans[p]]
+        if not self._may_overlap:
+            for ((_, latest), piece), ((start, _), successor) in pairwise(timed):
+                self._successors[piece] = successor, start
+                self._check_overlap(piece, latest)
+
+    def _check_overlap(self, piece: Piece, latest: int) -> None:
+        successor, start = self._successors[piece]
+        if latest - start > _MAX_OVERLAP:
+            raise _overlap(piece, successor, f"by at least {(latest - start) / SECOND:,.1f} s")
+
+    def _read(self, piece: Piece) -> Iterator[Packets]:
+        for content in piece.read():
+            if not isinstance(content, tuple):
+                yield from self._from_table(content, piece.name)
+                continue
+            for packets in self._decoder.decode(*content):
+                if piece in self._successors and len(packets):
+                    self._check_overlap(piece, int(packets.time.max()))
+                if len(packets) or piece.size is None:
+                    yield packets
+
+    def _label_of(self, sent: bytes) -> int:
+        assert self._names is not None
+        # Escaped, a name holds only printable ASCII, whatever was sent.
+        name = sent.lower().decode("latin-1").encode("unicode_escape").decode()
+        if self._on_name:
+            self._on_name(name)
+        return self._labels[self._names.service_of(name)]
+
+    def _from_table(self, table: "Table", name: str) -> Iterator[Packets]:
+        for added in table.classes:
+            if self._labels.setdefault(added, len(self.classes)) == len(self.classes):
+                self.classes.append(added)
+        if len(self.classes) > MAX_CLASSES:
+            raise FedQuicError(f"{name}: its labels bring the classes to more than {MAX_CLASSES}")
+        labels = np.array([*map(self._labels.get, table.classes), NO_LABEL], COLUMNS["label"])
+        for count in fields(ReadCounts):
+            if count.name != "flows":
+                total = getattr(self.counts, count.name) + getattr(table.counts, count.name)
+                setattr(self.counts, count.name, total)
+        packets = table.packets.by_time()
+        ids = np.full(len(table.flow_keys), -1, COLUMNS["flow"])
+        for start in range(0, len(packets), BATCH_PACKETS):
+            batch = packets[start : start + BATCH_PACKETS]
+            for flow in dict.fromkeys(batch.flow[ids[batch.flow] < 0].tolist()):
+                ids[flow] = self._table_flows.setdefault(table.flow_keys[flow], self.counts.flows)
+                self.counts.flows = max(self.counts.flows, int(ids[flow]) + 1)
+            yield replace(batch, flow=ids[batch.flow], label=labels[batch.label])
+
+
+def _take(waiting: list[Packets]) -> Packets:
+    batch = waiting[0] if len(waiting) == 1 else Packets.join(waiting)
+    waiting.clear()
+    return batch
+
+
+def _overlap(first: Piece, second: Piece, detail: str) -> FedQuicError:
+    return FedQuicError(
+        f"{first.name} and {second.name} overlap in time ({detail}), so they are not pieces of "
+        "one link; read them one at a time, or merge them first (mergecap does that for captures)"
+    )

@@ -1,0 +1,119 @@
+"""One input of a link: a capture, or a packet table. Only a pipe stays open while it waits."""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.traffic.capture.formats import FRAME, format_of
+from fedquic_flower.traffic.capture.frames import BUFFER_BYTES, FrameReader
+from fedquic_flower.traffic.capture.stream import Stream
+from fedquic_flower.traffic.inputs import refuse_other_formats
+from fedquic_flower.traffic.settings import ReadSettings
+
+if TYPE_CHECKING:
+    from fedquic_flower.traffic.tables import Table
+
+log = logging.getLogger(__name__)
+
+MAX_PIPED_TABLE_BYTES = 1 << 32
+_PROBE_BYTES = 1 << 16
+_IDLE = np.empty(0, np.uint8), np.empty(0, FRAME)
+
+
+class Piece:
+    def __init__(self, path: Path, settings: ReadSettings, target: str) -> None:
+        self.path, self._settings, self._target = path, settings, target
+        self._stream: Stream | None = None
+        self._table: Table | None = None
+        stream = self._open()
+        self.name, self.size, self.identity = stream.name, stream.size, stream.identity
+        self.bytes_done = 0
+        self._rest()
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+    def span(self, with_tables: bool) -> tuple[int, int] | None:
+        """Return the first packet's time, and the latest that shows without reading a capture."""
+        try:
+            stream = self._open()
+            if scanner := format_of(stream.wait_for_head()):
+                for _, frames in FrameReader(stream, scanner, _PROBE_BYTES):
+                    if len(times := frames["time"][frames["time"] >= 0]):
+                        return int(times[0]), int(times.max())
+            elif with_tables:
+                for _ in self._load_table(stream):
+                    pass
+                if self._table and len(times := self._table.packets.time):
+                    return int(times.min()), int(times.max())
+            return None
+        finally:
+            self._rest()
+
+    def read(self) -> Iterator["tuple[np.ndarray, np.ndarray] | Table"]:
+        """Yield a capture's bytes and frames as FrameReader does, or a table once it is whole."""
+        with contextlib.closing(self):
+            if self._table is None:
+                stream = self._open()
+                while (head := stream.head()) is None:
+                    yield _IDLE
+                if scanner := format_of(head):
+                    stream.keep_nothing()
+                    reader = FrameReader(stream, scanner, BUFFER_BYTES)
+                    for chunk in reader:
+                        self.bytes_done = stream.bytes_read
+                        yield chunk
+                    if reader.cut_short:
+                        log.warning("%s is cut short; every whole packet was read", self.name)
+                else:
+                    for _ in self._load_table(stream):
+                        yield _IDLE
+            self.bytes_done = self.size or self.bytes_done
+            if self._table is not None:
+                table, self._table = self._table, None
+                yield table
+
+    def _open(self) -> Stream:
+        self._stream = self._stream or Stream(self.path)
+        return self._stream
+
+    def _rest(self) -> None:
+        """Leave the input ready to be read from its start."""
+        if self._stream and self._stream.is_once_only:
+            self._stream.replay()
+        else:
+            self.close()
+
+    def _load_table(self, stream: Stream) -> Generator[None, None, None]:
+        if not (head := stream.wait_for_head()):
+            raise FedQuicError(f"{self.name} is empty")
+        refuse_other_formats(self.name, head)
+        from fedquic_flower.traffic.tables import read_table  # loads pandas
+
+        if not stream.is_once_only:
+            self._table = read_table(self.path, self._settings, self._target)
+            return
+        stream.keep_nothing()
+        block = memoryview(bytearray(BUFFER_BYTES))
+        with tempfile.TemporaryFile() as copy:
+            while (size := stream.read_into(block)) != 0:
+                copy.write(block[: size or 0])
+                self.bytes_done = stream.bytes_read
+                if copy.tell() > MAX_PIPED_TABLE_BYTES:
+                    raise FedQuicError(
+                        f"{self.name} is no capture, and a table from a pipe may have at most "
+                        f"{MAX_PIPED_TABLE_BYTES:,} bytes"
+                    )
+                yield
+            if stream.ended_early:
+                raise FedQuicError(f"{self.name}: the gzip data is cut short")
+            copy.seek(0)
+            self._table = read_table(copy, self._settings, self._target, name=self.name)
