@@ -66,12 +66,12 @@ class Link:
     ) -> None:
         if target not in ("quic", "service"):
             raise FedQuicError(f"the target must be quic or service, not {target!r}")
-        self._names = (names or load_names(settings.names)) if target == "service" else None
-        self.classes = list(self._names.services if self._names else QUIC_CLASSES)
+        names = (names or load_names(settings.names)) if target == "service" else None
+        self.classes = list(names.services if names else QUIC_CLASSES)
         self.counts = ReadCounts()
         self._labels = {name: label for label, name in enumerate(self.classes)}
-        self._on_progress, self._on_name, self._may_overlap = on_progress, on_name, may_overlap
-        self._decoder = Decoder(settings, self.counts, self._label_of if self._names else None)
+        self._on_progress, self._may_overlap = on_progress, may_overlap
+        self._decoder = Decoder(settings, self.counts, _labeller(names, on_name) if names else None)
         self._table_flows: dict[Hashable, int] = {}
         self._pieces = [Piece(path, settings, target) for path in find_inputs(inputs)]
         self._successors: dict[Piece, tuple[Piece, int]] = {}
@@ -134,14 +134,6 @@ class Link:
                 if len(packets) or piece.size is None:
                     yield packets
 
-    def _label_of(self, sent: bytes) -> int:
-        assert self._names is not None
-        # Escaped, a name holds only printable ASCII, whatever was sent.
-        name = sent.lower().decode("latin-1").encode("unicode_escape").decode()
-        if self._on_name:
-            self._on_name(name)
-        return self._labels[self._names.service_of(name)]
-
     def _from_table(self, table: "Table", name: str) -> Iterator[Packets]:
         for added in table.classes:
             if self._labels.setdefault(added, len(self.classes)) == len(self.classes):
@@ -161,6 +153,19 @@ class Link:
                 ids[flow] = self._table_flows.setdefault(table.flow_keys[flow], self.counts.flows)
                 self.counts.flows = max(self.counts.flows, int(ids[flow]) + 1)
             yield replace(batch, flow=ids[batch.flow], label=labels[batch.label])
+
+
+def _labeller(names: NameTable, on_name: Callable[[str], None] | None) -> Callable[[bytes], int]:
+    labels = {service: label for label, service in enumerate(names.services)}
+
+    def label_of(sent: bytes) -> int:
+        # Escaped, a name holds only printable ASCII, whatever was sent.
+        name = sent.lower().decode("latin-1").encode("unicode_escape").decode()
+        if on_name:
+            on_name(name)
+        return labels[names.service_of(name)]
+
+    return label_of
 
 
 def _take(waiting: list[Packets]) -> Packets:

@@ -95,13 +95,13 @@ class Decoder:
         return HelloReader()
 
     def _names(self, data: np.ndarray, hellos: np.ndarray) -> Iterator[tuple[int, bytes]]:
-        view = data.data
+        sent = data.view()
+        sent.flags.writeable = False  # as decrypted frames are, so that they share compiled code
         for row, flow, start, end, offset, connection in hellos.tolist():
-            payload = view[start:end].tobytes()
             if offset == NO_PIECE:
-                name = self._hello_reader.read_quic(flow, payload)
+                name = self._hello_reader.read_quic(flow, sent[start:end].tobytes())
             else:
-                name = self._hello_reader.read_tcp(flow, connection, offset, payload)
+                name = self._hello_reader.read_tcp(flow, connection, offset, sent[start:end])
             if name:
                 yield row, name
 

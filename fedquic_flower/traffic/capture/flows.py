@@ -168,7 +168,7 @@ def find_flows(
 
         offset = signs.hello_offset(data, header, flow) if protocol == TCP else NO_PIECE
         is_hello = offset != NO_PIECE or (sign == QUIC_HELLO and not signs.is_from_service(header))
-        if is_hello and flow.hello_packets < MAX_HELLO_PACKETS:
+        if is_hello and signs.is_worth_reading(header) and flow.hello_packets < MAX_HELLO_PACKETS:
             flow.hello_packets += 1
             hello = hellos[hello_count]
             hello.row, hello.flow, hello.start, hello.end = row, flow.id, header.start, header.end

@@ -1,7 +1,5 @@
 """Opening a client's QUIC Initial packets, whose keys are public (RFC 9001, 5; RFC 9369, 3.3)."""
 
-import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
@@ -10,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
-from fedquic_flower.traffic.capture.signs import QUIC_V2
+from fedquic_flower.traffic.capture.signs import PROBE, PROBE_MASK, QUIC_V2
 
 Q050 = 0x51303530
 _SALTS = {
@@ -26,14 +24,12 @@ _SALTS = {
         ),
         "7fbcdb0e7c66bbe9193a96cd21519ebd7a02644a": (0xFF000016, 0xFACEB001),
         "504574efd066fe2f9d945cfcdbd3a7f0d3b56b45": (Q050,),
-        "7ff579e5acd072915580304c43a2367c60488310": (0x54303530,),
-        "7a4edef4e7ccee5fa4506c19124fc8ccda6e033d": (0x54303531,),
+        "7ff579e5acd072915580304c43a2367c60488310": (0x54303530,),  # T050
+        "7a4edef4e7ccee5fa4506c19124fc8ccda6e033d": (0x54303531,),  # T051
     }.items()
     for version in versions
 }
 _TAG_BYTES = 16
-_ACK, _ACK_WITH_ECN, _CRYPTO = 2, 3, 6
-_skip_padding_and_pings = re.compile(rb"[\0\1]*").match
 _SHA256, _ECB = SHA256(), modes.ECB()
 
 
@@ -67,7 +63,6 @@ class Initial(NamedTuple):
 
 class Keys:
     def __init__(self, version: int, connection_id: bytes) -> None:
-        self.origin = version, connection_id
         initial = _sign(_EXTRACTORS[_SALTS[version]], connection_id)
         client = HMAC(_sign(HMAC(initial, _SHA256), _CLIENT_LABEL), _SHA256)
         key, iv, header_key = _V2_LABELS if version in QUIC_V2 else _V1_LABELS
@@ -97,13 +92,16 @@ class Keys:
             return None
 
 
+def key_versions(packet: Initial) -> tuple[int, ...]:
+    """Return the versions whose keys may open it. A probe has those of one its sender speaks."""
+    return (1, 0xFF00001D) if packet.version == PROBE else (packet.version,)
+
+
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     """Return a variable-length integer and where it ends; raises IndexError past the data."""
     first = data[at]
     if first < 0x40:
         return first, at + 1
-    if first < 0x80:
-        return (first & 0x3F) << 8 | data[at + 1], at + 2
     size = 1 << (first >> 6)
     return int.from_bytes(data[at : at + size]) & (1 << 8 * size - 2) - 1, at + size
 
@@ -111,7 +109,11 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 def find_initial(datagram: bytes, start: int) -> Initial | None:
     """Return the Initial packet at `start`, if there is one whose keys are known."""
     version = int.from_bytes(datagram[start + 1 : start + 5])
-    if version not in _SALTS or datagram[start] & 0xB0 != (0x90 if version in QUIC_V2 else 0x80):
+    if version & PROBE_MASK == PROBE:
+        version = PROBE
+    elif version not in _SALTS:
+        return None
+    if datagram[start] & 0xB0 != (0x90 if version in QUIC_V2 else 0x80):
         return None
     try:
         source_at = start + 6 + datagram[start + 5]
@@ -124,28 +126,3 @@ def find_initial(datagram: bytes, start: int) -> Initial | None:
         return None
     ids = datagram[start + 6 : source_at], datagram[source_at + 1 : token_at]
     return Initial(version, *ids, start, at, at + size)
-
-
-def crypto_frames(frames: bytes) -> Iterator[tuple[int, bytes]]:
-    """Yield the offset and data of each CRYPTO frame."""
-    at = 0
-    try:
-        while True:
-            kind = frames[at]
-            if kind == _CRYPTO:
-                offset, at = _varint(frames, at + 1)
-                size, at = _varint(frames, at)
-                yield offset, frames[at : at + size]
-                at += size
-            elif kind < _ACK:
-                at = _skip_padding_and_pings(frames, at).end()  # type: ignore[union-attr]
-            elif kind <= _ACK_WITH_ECN:
-                at += 1
-                for _ in range(3):  # the largest number, the delay, then the count of ranges
-                    ranges, at = _varint(frames, at)
-                for _ in range(1 + 2 * ranges + 3 * (kind == _ACK_WITH_ECN)):
-                    _, at = _varint(frames, at)
-            else:
-                return
-    except IndexError:
-        return

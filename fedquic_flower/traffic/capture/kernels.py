@@ -1,15 +1,28 @@
 """How the reader's loops are compiled, and how they read numbers out of bytes."""
 
+import zlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import config, njit
 
 # No loop here allocates, so none needs reference counts, which would cost more than the parsing.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-# Numba refreshes a cached kernel when its own file changes, but not when a step's file does.
-kernel = njit(cache=True, nogil=True, **_OPTIONS)
+_FOLDER = Path(__file__).parent
+_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.with_name("segments.py")]
+_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)), bool(config.BOUNDSCHECK))
+
 step = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def kernel(function: Callable) -> Any:
+    """Compile a loop that Python calls. It may call steps, which are compiled into it."""
+    # Numba's cache overlooks changes to steps in other files, and to bounds checking. It does go
+    # by the function's name.
+    function.__qualname__ += f"_{_EDITION:08x}"
+    return njit(cache=True, nogil=True, **_OPTIONS)(function)
 
 
 @step

@@ -41,7 +41,6 @@ _VLAN = (0x8100, 0x88A8, 0x9100, 0x9200)
 _MPLS = (0x8847, 0x8848)
 _LONGEST_802_3 = 1500
 _ETHERNET_FRAME, _PPP_FRAME, _BARE_IP = -1, -2, -3
-_BSD_IP_FAMILIES = (2, 10, 23, 24, 28, 30)
 
 
 def describe(link_type: int) -> str:
@@ -60,11 +59,7 @@ def find_ip(data: np.ndarray, at: int, end: int, link_type: int) -> int:
             return CUT_SHORT
         layer, at = be16(data, at + type_at), at + size
     elif link_type in (NULL, LOOP):
-        if at + 4 > end:
-            return CUT_SHORT
-        if u8(data, at) | u8(data, at + 3) not in _BSD_IP_FAMILIES:  # in either byte order
-            return NOT_IP
-        layer, at = _BARE_IP, at + 4
+        layer, at = _BARE_IP, at + 4  # systems disagree on the family's number and byte order
     elif link_type in (PPP, PPP_HDLC):
         layer = _PPP_FRAME
     else:

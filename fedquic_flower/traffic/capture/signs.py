@@ -7,11 +7,13 @@ from fedquic_flower.traffic.capture.kernels import be16, be32, step, u8
 
 NOT_QUIC, QUIC, QUIC_HELLO = range(3)
 QUIC_V2 = (0x6B3343CF, 0x709A50C4)  # RFC 9369, and its draft
-MAX_HELLO_BYTES = 1 << 14
+PROBE, PROBE_MASK = 0x0A0A0A0A, 0x0F0F0F0F
+MAX_HELLO_BYTES = 1 << 13
 NO_PIECE = -1
 
 _LONG_HEADER, _FIXED_BIT = 0x80, 0x40
 _MAX_ID_BYTES, _MIN_FIRST_ID_BYTES, _MIN_FIRST_DATAGRAM = 20, 8, 1200  # RFC 9000, 7.2 and 14.1
+_FEWEST_USEFUL_BYTES = 56
 _SYN, _ACK = 0x02, 0x10
 _CLIENT_HELLO, _SERVER_HELLO = 1, 2
 _HTTPS, _FIRST_USER_PORT, _FIRST_EPHEMERAL_PORT = 443, 1024, 32768
@@ -42,7 +44,9 @@ def _is_known(version: int) -> bool:
 def _long_header_sign(data: np.ndarray, at: int, end: int, size: int, is_first: bool) -> int:
     first, version, id_bytes = u8(data, at), be32(data, at + 1), u8(data, at + 5)
     is_known = _is_known(version)
-    if not (is_known or is_first):
+    # 0x?a?a?a?a asks for Version Negotiation (RFC 9000, 15).
+    is_probe = version & PROBE_MASK == PROBE and first & _FIXED_BIT != 0
+    if not (is_known or (is_first and (is_probe or version == 0))):
         return NOT_QUIC
     # Before draft 22 and Q049, one byte held the lengths of both connection IDs.
     if is_known and (version >> 8 == 0x513034 or 0xFF000000 < version < 0xFF000016):
@@ -51,19 +55,14 @@ def _long_header_sign(data: np.ndarray, at: int, end: int, size: int, is_first: 
     source_bytes = u8(data, source_at) if source_at < end else 0
     if id_bytes > _MAX_ID_BYTES or source_bytes > _MAX_ID_BYTES:
         return NOT_QUIC
-    if version == 0:  # Version Negotiation lists versions
+    if version == 0:  # Version Negotiation echoes the client's first ID, then lists versions
         for offered in range(source_at + 1 + source_bytes, min(end, at + 128) - 3, 4):
-            if be32(data, offered) != 1 and _is_known(be32(data, offered)):
+            if source_bytes >= _MIN_FIRST_ID_BYTES and _is_known(be32(data, offered)):
                 return QUIC
-        offers = size - 7 - id_bytes - source_bytes
-        is_short_list = 4 <= offers <= 16 and offers % 4 == 0 and at + size <= end
-        return (
-            QUIC if is_short_list and id_bytes + source_bytes >= _MIN_FIRST_ID_BYTES else NOT_QUIC
-        )
+        return NOT_QUIC
     could_open = size >= _MIN_FIRST_DATAGRAM and id_bytes >= _MIN_FIRST_ID_BYTES
-    if not is_known:  # 0x?a?a?a?a asks for Version Negotiation (RFC 9000, 15)
-        is_probe = version & 0x0F0F0F0F == 0x0A0A0A0A and first & _FIXED_BIT != 0
-        return QUIC if is_probe and could_open else NOT_QUIC
+    if is_probe:
+        return QUIC_HELLO if could_open else NOT_QUIC
     # RTP never has the fixed bit, but QUIC may clear it too (RFC 9287).
     if not (first & _FIXED_BIT or could_open):
         return NOT_QUIC
@@ -99,6 +98,12 @@ def _tls_message(data: np.ndarray, header: np.record) -> int:
     if at + 6 > header.end or be16(data, at) != 0x1603 or u8(data, at + 2) > 4:
         return 0
     return u8(data, at + 5)
+
+
+@step
+def is_worth_reading(header: np.record) -> bool:
+    """Whether the snap length left enough of a payload to hold a hello's name."""
+    return header.end - header.start >= min(header.payload_bytes, _FEWEST_USEFUL_BYTES)
 
 
 @step

@@ -1,0 +1,217 @@
+"""Makes packets, handshakes and capture files. QUIC is sealed by aioquic, not by our code."""
+
+import ipaddress
+import ssl
+import struct
+from functools import cache
+
+from aioquic.buffer import encode_uint_var
+from aioquic.quic.crypto import CryptoPair
+
+SECOND = 10**9
+START = 1_700_000_000 * SECOND
+CLIENT, SERVER = ("192.168.1.2", 50_000), ("203.0.113.9", 443)
+CLIENT6, SERVER6 = ("2001:db8::2", 50_000), ("2001:db8:1::9", 443)
+SYN, ACK = 0x02, 0x10
+QUIC_V2 = 0x6B3343CF
+
+
+def ip(source, target, protocol, payload, *, length=None, fragment=None, options=False):
+    """An IPv4 or IPv6 packet. `fragment` is (identifier, offset in bytes, more to come)."""
+    addresses = ipaddress.ip_address(source).packed + ipaddress.ip_address(target).packed
+    identifier, offset, more = fragment or (0, 0, False)
+    if len(addresses) == 8:
+        extra = b"\1" * 8 if options else b""
+        size = 20 + len(extra) + len(payload) if length is None else length
+        fields = 0x45 + len(extra) // 4, size, identifier, more << 13 | offset // 8, 64, protocol
+        return struct.pack("!BxHHHBBxx", *fields) + addresses + extra + payload
+    if fragment:
+        payload = struct.pack("!BxHI", protocol, offset | more, identifier) + payload
+        protocol = 44
+    if options:  # hop-by-hop, then destination options
+        payload = bytes([60, 0, 1, 4, 0, 0, 0, 0, protocol, 1, 1, 12]) + bytes(12) + payload
+        protocol = 0
+    size = len(payload) if length is None else length
+    return struct.pack("!IHBB", 6 << 28, size, protocol, 64) + addresses + payload
+
+
+def udp_datagram(source, target, payload):
+    return struct.pack("!HHHxx", source[1], target[1], 8 + len(payload) & 0xFFFF) + payload
+
+
+def udp(source, target, payload=b"", **options):
+    return ip(source[0], target[0], 17, udp_datagram(source, target, payload), **options)
+
+
+def tcp(source, target, payload=b"", *, sequence=1000, flags=ACK, header=20, **options):
+    fields = source[1], target[1], sequence % 2**32, header << 2, flags, 65_535
+    segment = struct.pack("!HHI4xBBH4x", *fields) + b"\1" * (header - 20) + payload
+    return ip(source[0], target[0], 6, segment, **options)
+
+
+def _ether_type(packet):
+    return b"\x08\x00" if packet[0] >> 4 == 4 else b"\x86\xdd"
+
+
+def _ppp(packet):
+    return (b"\0\x21" if packet[0] >> 4 == 4 else b"\0\x57") + packet
+
+
+def _pppoe(packet):
+    return struct.pack("!BxHH", 0x11, 1, len(packet) + 2 & 0xFFFF) + _ppp(packet)
+
+
+def ethernet(packet, tags=b""):
+    return (bytes(range(12)) + tags + _ether_type(packet) + packet).ljust(60, b"\0")
+
+
+_MACS, _LABELS = bytes(range(12)), b"\x88\x47\0\1\0\x40\0\2\1\x40"
+# By name: the link type, and what makes a frame of an IP packet.
+LINKS = {
+    "ethernet": (1, ethernet),
+    "vlan": (1, lambda packet: ethernet(packet, b"\x81\0\0\5")),
+    "qinq": (1, lambda packet: ethernet(packet, b"\x88\xa8\0\7\x81\0\0\5")),
+    "mpls": (1, lambda packet: _MACS + _LABELS + packet),
+    "pseudowire": (1, lambda packet: _MACS + _LABELS + bytes(4) + ethernet(packet)),
+    "pppoe": (1, lambda packet: _MACS + b"\x81\0\0\5\x88\x64" + _pppoe(packet)),
+    "snap": (1, lambda packet: _MACS + b"\5\0\xaa\xaa\3\0\0\0" + _ether_type(packet) + packet),
+    "sll": (113, lambda packet: bytes(14) + _ether_type(packet) + packet),
+    "sll2": (276, lambda packet: _ether_type(packet) + bytes(18) + packet),
+    "raw": (101, lambda packet: packet),
+    "null": (0, lambda packet: bytes([2 if packet[0] >> 4 == 4 else 30, 0, 0, 0]) + packet),
+    "loop": (108, lambda packet: bytes([0, 0, 0, 2 if packet[0] >> 4 == 4 else 24]) + packet),
+    "ppp": (9, _ppp),
+    "ppp-compressed": (9, lambda packet: _ppp(packet)[1:]),
+    "ppp-hdlc": (50, lambda packet: b"\xff\3" + _ppp(packet)),
+    "bare-pppoe": (51, _pppoe),
+}
+
+
+def pcap_header(link_type=1, order="<", nano=True):
+    magic = 0xA1B23C4D if nano else 0xA1B2C3D4
+    return struct.pack(order + "IHH8xII", magic, 2, 4, 262_144, link_type)
+
+
+def pcap_record(time, frame, order="<", nano=True, snap=None, wire_length=None):
+    seconds, part = divmod(time, SECOND)
+    sizes = len(frame[:snap]), wire_length or len(frame)
+    return struct.pack(order + "4I", seconds, part if nano else part // 1000, *sizes) + frame[:snap]
+
+
+def pcap(packets, link="ethernet", order="<", nano=True, snap=None):
+    """A pcap file of (Unix nanoseconds, IP packet) pairs."""
+    link_type, frame = LINKS[link]
+    records = (pcap_record(time, frame(packet), order, nano, snap) for time, packet in packets)
+    return pcap_header(link_type, order, nano) + b"".join(records)
+
+
+def block(kind, body, order="<"):
+    body += bytes(-len(body) % 4)
+    size = struct.pack(order + "I", len(body) + 12)
+    return struct.pack(order + "I", kind) + size + body + size
+
+
+def section(order="<"):
+    return block(0x0A0D0D0A, struct.pack(order + "IHHq", 0x1A2B3C4D, 1, 0, -1), order)
+
+
+def interface(link_type=1, order="<", resolution=9, offset=0):
+    options = struct.pack(order + "HHB3xHHq4x", 9, 1, resolution, 14, 8, offset)
+    return block(1, struct.pack(order + "H6x", link_type) + options, order)
+
+
+def packet_block(ticks, frame, order="<", number=0, snap=None):
+    fields = number, *divmod(ticks, 2**32), len(frame[:snap]), len(frame)
+    return block(6, struct.pack(order + "5I", *fields) + frame[:snap], order)
+
+
+def pcapng(packets, link="ethernet", order="<", snap=None):
+    """A pcapng file of (Unix nanoseconds, IP packet) pairs."""
+    link_type, frame = LINKS[link]
+    blocks = (packet_block(time, frame(packet), order, snap=snap) for time, packet in packets)
+    return section(order) + interface(link_type, order) + b"".join(blocks)
+
+
+def timed(packets, start=START, gap=SECOND // 1000):
+    return [(start + number * gap, packet) for number, packet in enumerate(packets)]
+
+
+@cache
+def client_hello(name, padding=0):
+    """OpenSSL's ClientHello, without its record header, and with `padding` before the name."""
+    context, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
+    context.check_hostname = False
+    try:
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
+    except ssl.SSLWantReadError:
+        body = sent.read()[9:]
+    at = 35 + body[34]
+    at += 2 + int.from_bytes(body[at : at + 2]) + 2
+    extensions = struct.pack("!HH", 0x1A1A, padding) + bytes(padding) + body[at + 2 :]
+    body = body[:at] + len(extensions).to_bytes(2) + extensions
+    return b"\1" + len(body).to_bytes(3) + body
+
+
+def tls_records(message, size=16_384):
+    parts = (message[at : at + size] for at in range(0, len(message), size))
+    return b"".join(b"\x16\3\1" + len(part).to_bytes(2) + part for part in parts)
+
+
+def crypto_frame(offset, data):
+    return b"\6" + encode_uint_var(offset) + encode_uint_var(len(data)) + data
+
+
+def quic_initial(frames, version=1, number=0, key_id=b"original", target_id=None, is_client=True):
+    """A UDP payload of one Initial packet, padded to at least 1,200 bytes."""
+    keys = CryptoPair()
+    keys.setup_initial(key_id, is_client=is_client, version=version)
+    frames, target_id = frames.ljust(1170, b"\0"), key_id if target_id is None else target_id
+    header = struct.pack("!BIB", 0xD1 if version == QUIC_V2 else 0xC1, version, len(target_id))
+    header += target_id + struct.pack("!xxHH", 0x4000 | len(frames) + 18, number)
+    return keys.encrypt_packet(header, frames, number)
+
+
+def quic_flow(name, client=CLIENT, server=SERVER, answers=3):
+    """The IP packets of a QUIC flow: an Initial with the name, then the server's short headers."""
+    opening = udp(client, server, quic_initial(crypto_frame(0, client_hello(name))))
+    return [opening] + [udp(server, client, b"\x40" + bytes(1200))] * answers
+
+
+def tls_flow(name, client=CLIENT, server=SERVER, answers=3, segment=1400, padding=0):
+    """The IP packets of a TLS flow: SYN, SYN-ACK, the hello in segments, then the server's data."""
+    hello = tls_records(client_hello(name, padding))
+    return [
+        tcp(client, server, sequence=999, flags=SYN),
+        tcp(server, client, flags=SYN | ACK),
+        *(
+            tcp(client, server, hello[at : at + segment], sequence=1000 + at)
+            for at in range(0, len(hello), segment)
+        ),
+        *[tcp(server, client, b"\x17" + bytes(1399))] * answers,
+    ]
+
+
+def varied_traffic():
+    """Timed packets of every kind that the reader tells apart."""
+    datagram = udp_datagram(("10.0.0.1", 40_000), ("10.0.0.2", 5000), bytes(2000))
+    fragments = [
+        ip(*ends, 17, datagram[at : at + 1200], fragment=(7, at, at == 0))
+        for ends in (("10.0.0.1", "10.0.0.2"), ("fd00::1", "fd00::2"))
+        for at in (0, 1200)
+    ]
+    chlo = b"CHLO\1\0\0\0SNI\0\x0b\0\0\0i.ytimg.com"
+    return timed(
+        [
+            *quic_flow("www.youtube.com"),
+            *tls_flow("drive.google.com", CLIENT6, SERVER6, padding=1500),
+            *fragments,
+            *quic_flow("example.org", CLIENT6, ("2001:db8::7", 4433), answers=1),
+            udp(("10.0.0.1", 40_001), SERVER, b"\x0d" + bytes(8) + b"Q039" + bytes(17) + chlo),
+            udp(SERVER, ("10.0.0.1", 40_002), b"\xc0\0\0\0\0\0\x08" + bytes(8) + b"\0\0\0\1"),
+            udp(("10.0.0.1", 5353), ("10.0.0.2", 53), b"query", options=True),
+            udp(CLIENT6, ("2001:db8::53", 53), b"query", options=True),
+            ip("10.0.0.1", "8.8.8.8", 1, bytes(64)),
+            tcp(SERVER, CLIENT, bytes(5000)),
+            tcp(CLIENT, SERVER),
+        ]
+    )
