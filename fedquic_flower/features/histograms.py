@@ -1,59 +1,82 @@
-"""Histograms of packet sizes, by direction, and of gaps: for a window and for the stream's past."""
+"""Histograms of packet sizes, gaps and turns: for a window, and for the stream's past.
+
+A feature's name is HORIZON.BIN.KIND. The kind `share` is the root of the bin's part of the
+packets, and `count` is the logarithm of one plus their number.
+"""
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numba
 import numpy as np
 
-# Model files name features by these edges and horizons, so they can be added to but not changed.
+from fedquic_flower.features.streams import FIRST_GAP
+
+# Model files name features by these edges and horizons, so a name must keep its meaning.
 # Sizes are finest where acknowledgements and full packets of TCP and QUIC differ.
 SIZE_EDGES = (
-    *(0, 61, 67, 73, 79, 87, 95, 103, 111, 120, 132, 150, 180, 220, 280, 380),
-    *(520, 720, 1000, 1200, 1280, 1330, 1400, 1425, 1470),
+    *(0, 61, 67, 72, 76, 81, 86, 90, 94, 98, 102, 106, 111, 116, 122, 128, 136, 146),
+    *(160, 180, 210, 250, 310, 400, 520, 700, 900, 1000, 1200, 1280, 1330, 1400, 1425, 1450, 1490),
 )
-GAP_EDGES = (0, 16, 64, 256, 1_000, 4_000, 16_000, 64_000, 256_000, 1_000_000)  # microseconds
+GAP_EDGES = (0, 4, 16, 64, 128, 256, 1_000, 4_000, 16_000, 64_000, 256_000, 1_000_000)  # in us
+# A turn is a packet's direction and rough size, together with those of the packet before it.
+TURN_EDGES = {"small": 0, "medium": 180, "full": 1200}
 HORIZONS = {"now": 0.0, "recent": 0.7, "past": 0.97}  # what is left of a count after a second
 
 
-def _bin_names(prefix: str, edges: Sequence[int], unit: str) -> list[str]:
-    spans = [f"{low}-{high - 1}" for low, high in pairwise(edges)] + [f"{edges[-1]}+"]
-    return [f"{prefix}_{span}{unit}" for span in spans]
+def _spans(edges: Sequence[int]) -> list[str]:
+    return [f"{low}-{high - 1}" for low, high in pairwise(edges)] + [f"{edges[-1]}+"]
 
 
+def _bin_of_length(edges: Sequence[int]) -> np.ndarray:
+    return (np.searchsorted(edges, np.arange(SIZE_EDGES[-1] + 1), "right") - 1).astype(np.uint8)
+
+
+_WAYS = ("down", "up")
+_KINDS = [f"{way}-{size}" for way in _WAYS for size in TURN_EDGES]
 _BINS = (
-    *_bin_names("down", SIZE_EDGES, "B"),
-    *_bin_names("up", SIZE_EDGES, "B"),
-    *_bin_names("gap", GAP_EDGES, "us"),
+    *(f"{way}_{span}B" for way in _WAYS for span in _spans(SIZE_EDGES)),
+    *(f"gap_{span}us" for span in _spans(GAP_EDGES)),
+    *(f"{before}_then_{after}" for before, after in product(_KINDS, _KINDS)),
     "all",
 )
-_SIZE_BIN = (np.searchsorted(SIZE_EDGES, np.arange(SIZE_EDGES[-1] + 1), "right") - 1).astype("u1")
-_SIZES, _ALL = len(SIZE_EDGES), len(_BINS) - 1
-_DECAYS = np.array(list(HORIZONS.values()))
-# Each feature is the root of a bin's share, or the log of its count: (horizon, bin, is a share).
+_SIZE_BIN, _KIND = _bin_of_length(SIZE_EDGES), _bin_of_length([*TURN_EDGES.values()])
+_SIZES, _ROUGH_SIZES = len(SIZE_EDGES), len(TURN_EDGES)
+_FIRST_GAP_BIN, _FIRST_TURN_BIN, _ALL = 2 * _SIZES, 2 * _SIZES + len(GAP_EDGES), len(_BINS) - 1
+_DECAYS = np.array([*HORIZONS.values()])
+# (horizon, bin, is a share). Counts of the past add little to its shares and its total.
 _RECIPES = {
     f"{horizon}.{name}.{kind}": (h, b, kind == "share")
     for h, horizon in enumerate(HORIZONS)
     for kind in ("count", "share")
     for b, name in enumerate(_BINS)
-    if (name, kind) != ("all", "share")
+    if (name != "all" if kind == "share" else name == "all" or horizon == "now")
 }
 NAMES = tuple(_RECIPES)
 
 
 @numba.njit(cache=True, nogil=True)
 def _count(
-    row: np.ndarray, length: np.ndarray, direction: np.ndarray, gap: np.ndarray, rows: int
+    rows: np.ndarray,
+    row: np.ndarray,
+    length: np.ndarray,
+    direction: np.ndarray,
+    gap: np.ndarray,
+    last_kind: np.ndarray,
 ) -> np.ndarray:
-    counts = np.zeros((rows, _ALL + 1), np.int32)
+    counts = np.zeros((len(rows), _ALL + 1), np.int32)
     for i in range(len(row)):
-        size_bin = _SIZE_BIN[min(max(length[i], 0), len(_SIZE_BIN) - 1)]
-        counts[row[i], size_bin + (_SIZES if direction[i] == 1 else 0)] += 1
-        gap_bin = -1
+        size, up, r = min(max(length[i], 0), len(_SIZE_BIN) - 1), direction[i] == 1, row[i]
+        counts[r, _SIZE_BIN[size] + up * _SIZES] += 1
+        gap_bin = _FIRST_GAP_BIN - 1
         for edge in GAP_EDGES:
             gap_bin += gap[i] >= edge
-        counts[row[i], 2 * _SIZES + gap_bin] += 1
+        counts[r, gap_bin] += 1
+        kind, slot = _KIND[size] + up * _ROUGH_SIZES, rows[r].slot
+        if gap[i] < FIRST_GAP:
+            counts[r, _FIRST_TURN_BIN + last_kind[slot] * 2 * _ROUGH_SIZES + kind] += 1
+        last_kind[slot] = kind
     return counts
 
 
@@ -62,26 +85,27 @@ def _describe(
     counts: np.ndarray, rows: np.ndarray, pasts: np.ndarray, recipes: np.ndarray
 ) -> np.ndarray:
     features = np.empty((len(rows), len(recipes)), np.float32)
-    tallies = np.empty((len(_DECAYS), _ALL + 1), np.float32)
+    left = np.zeros(len(_DECAYS), np.float32)
+    idle = -1.0
     for r in range(len(rows)):
         counts[r, _ALL] = rows[r].packets
-        for b in range(_ALL + 1):
-            tallies[0, b] = counts[r, b]
-        for h in range(1, len(_DECAYS)):
-            past = pasts[rows[r].slot, h - 1]
-            left = np.float32(_DECAYS[h] ** rows[r].idle)
-            for b in range(_ALL + 1):
-                # The floor keeps fading counts from turning into slow subnormal numbers.
-                faded = past[b] * left
-                past[b] = tallies[h, b] = tallies[0, b] + (faded if faded > 1e-6 else np.float32(0))
+        if rows[r].idle != idle:
+            idle = rows[r].idle
+            for h in range(len(_DECAYS)):
+                left[h] = _DECAYS[h] ** idle
+        # A stream's past is its total for each horizon, then a tally for each feature.
+        past = pasts[rows[r].slot]
+        for h in range(len(_DECAYS)):
+            past[h] = past[h] * left[h] + rows[r].packets
         for f in range(len(recipes)):
-            tally = tallies[recipes[f, 0], recipes[f, 1]]
-            if tally == 0:
-                features[r, f] = 0
-            elif recipes[f, 2]:
-                features[r, f] = math.sqrt(tally / tallies[recipes[f, 0], _ALL])
+            h = recipes[f, 0]
+            tally = past[len(_DECAYS) + f] * left[h] + np.float32(counts[r, recipes[f, 1]])
+            # The floor keeps fading tallies from turning into slow subnormal numbers.
+            past[len(_DECAYS) + f] = tally = tally if tally > 1e-6 else np.float32(0)
+            if recipes[f, 2]:
+                features[r, f] = math.sqrt(tally / past[h])
             else:
-                features[r, f] = math.log(np.float32(1) + tally)
+                features[r, f] = math.log(np.float32(1) + tally) if tally else 0
     return features
 
 
@@ -90,10 +114,14 @@ def recipes_for(names: Sequence[str]) -> np.ndarray:
 
 
 class Histograms:
-    """The fading past of each stream, and the features that are drawn from it."""
+    """Each stream's fading past, as far as the features in use need it.
+
+    When the features change, every stream starts afresh.
+    """
 
     def __init__(self, slots: int) -> None:
-        self._pasts = np.zeros((slots, len(HORIZONS) - 1, len(_BINS)), np.float32)
+        self._last_kind = np.zeros(slots, np.uint8)
+        self._recipes = self._pasts = np.empty(0)
 
     def describe(
         self,
@@ -105,5 +133,8 @@ class Histograms:
         gap: np.ndarray,
     ) -> np.ndarray:
         """Add the rows, numbered from 0, to their streams' pasts, and return their features."""
-        counts = _count(row, length, direction, gap, len(rows))
+        if not np.array_equal(recipes, self._recipes):
+            self._recipes = recipes
+            self._pasts = np.zeros((len(self._last_kind), len(_DECAYS) + len(recipes)), np.float32)
+        counts = _count(rows, row, length, direction, gap, self._last_kind)
         return _describe(counts, rows, self._pasts, recipes)

@@ -11,6 +11,7 @@ from fedquic_flower.traffic.packets import NO_LABEL, SECOND, Packets
 MEMORY = 120 * SECOND
 _WAYS = 8
 _MICROSECOND = 1000
+FIRST_GAP = MEMORY // _MICROSECOND
 
 _SLOT = np.dtype([("owner", np.int64), ("last", np.int64), ("row", np.int64)])
 ROW = np.dtype(
