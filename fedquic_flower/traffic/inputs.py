@@ -99,6 +99,7 @@ def _is_erf(head: bytes) -> bool:
     """ERF has no magic number: look for a record type, a plausible length, and no lost frames."""
     return (
         len(head) >= 16
+        and not head.startswith(b"PAR1")
         and head[8] & 0x7F in _ERF_TYPES
         and 16 <= int.from_bytes(head[10:12]) <= 10_000
         and head[12:14] == b"\0\0"

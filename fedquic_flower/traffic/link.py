@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import fields, replace
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.traffic.capture.decoder import Decoder
+from fedquic_flower.traffic.capture.headers import SKIPS, UNSUPPORTED
 from fedquic_flower.traffic.inputs import find_inputs
 from fedquic_flower.traffic.names import MAX_CLASSES, NameTable, load_names
 from fedquic_flower.traffic.packets import (
@@ -70,7 +70,8 @@ class Link:
         self.classes = list(names.services if names else QUIC_CLASSES)
         self.counts = ReadCounts()
         self._labels = {name: label for label, name in enumerate(self.classes)}
-        self._on_progress, self._may_overlap = on_progress, may_overlap
+        self._on_progress = on_progress or (lambda done, total: None)
+        self._may_overlap = may_overlap
         self._decoder = Decoder(settings, self.counts, _labeller(names, on_name) if names else None)
         self._table_flows: dict[Hashable, int] = {}
         self._pieces = [Piece(path, settings, target) for path in find_inputs(inputs)]
@@ -81,27 +82,27 @@ class Link:
     def __iter__(self) -> Iterator[Packets]:
         sizes = [piece.size for piece in self._pieces if piece.size is not None]
         done, total = 0, sum(sizes) if len(sizes) == len(self._pieces) else None
-        waiting: list[Packets] = []
-        with ExitStack() as pipes:
+        try:
             for piece in self._pieces:
-                pipes.callback(piece.close)
-            for piece in self._pieces:
-                for packets in self._read(piece):
-                    waiting.append(packets)
-                    if piece.size is None or sum(map(len, waiting)) >= BATCH_PACKETS:
-                        yield _take(waiting)
-                    if self._on_progress:
-                        self._on_progress(done + piece.bytes_done, total)
+                fewest = 0 if piece.size is None else BATCH_PACKETS
+                for packets in _gathered(self._read(piece), fewest):
+                    yield packets
+                    self._on_progress(done + piece.bytes_done, total)
                 done += piece.bytes_done
-                if waiting:
-                    yield _take(waiting)
-        if self._on_progress:
-            self._on_progress(done, total)
+                self._on_progress(done, total)
+        finally:
+            for piece in self._pieces:
+                piece.close()
         for reason, count in self.counts.skipped.items():
-            if reason.startswith("unsupported"):
-                log.warning("skipped %d frames of %s", count, reason)
+            if reason.startswith(SKIPS[UNSUPPORTED]):
+                log.warning("skipped %d frames: %s", count, reason)
 
     def _put_in_order(self) -> None:
+        if any(piece.size != 0 for piece in self._pieces):  # as a rotation's newest file may be
+            for piece in self._pieces:
+                if piece.size == 0:
+                    log.warning("%s is empty", piece.name)
+            self._pieces = [piece for piece in self._pieces if piece.size != 0]
         if not self._may_overlap:
             seen: dict[tuple[int, int], Piece] = {}
             for piece in self._pieces:
@@ -168,10 +169,22 @@ def _labeller(names: NameTable, on_name: Callable[[str], None] | None) -> Callab
     return label_of
 
 
-def _take(waiting: list[Packets]) -> Packets:
-    batch = waiting[0] if len(waiting) == 1 else Packets.join(waiting)
-    waiting.clear()
-    return batch
+def _gathered(batches: Iterator[Packets], fewest: int) -> Iterator[Packets]:
+    """Join batches until they have `fewest` packets. Those before an error are still given."""
+    waiting: list[Packets] = []
+    size, failure = 0, None
+    try:
+        for batch in batches:
+            waiting.append(batch)
+            if (size := size + len(batch)) >= fewest:
+                yield batch if len(waiting) == 1 else Packets.join(waiting)
+                waiting, size = [], 0
+    except FedQuicError as error:
+        failure = error
+    if size:
+        yield Packets.join(waiting)
+    if failure:
+        raise failure
 
 
 def _overlap(first: Piece, second: Piece, detail: str) -> FedQuicError:

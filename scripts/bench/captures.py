@@ -70,7 +70,7 @@ def requet(folder: Path, packets: int) -> Iterator[bytes]:
                     return
 
 
-def busy_link(packets: int, handshakes: bool = True, seed: int = 0) -> Iterator[bytes]:
+def busy_link(packets: int, seed: int = 0) -> Iterator[bytes]:
     """A synthetic link of CONCURRENT_FLOWS flows, half QUIC and half TLS, in random order.
 
     HANDSHAKES_PER_SECOND times a second, a new flow takes the place of the oldest. Its hello is
@@ -82,7 +82,7 @@ def busy_link(packets: int, handshakes: bool = True, seed: int = 0) -> Iterator[
     for turn, done in enumerate(range(0, packets, stride)):
         size = min(stride, packets - done)
         times = make.START + (done + np.arange(size)) * (SECOND // PACKETS_PER_SECOND)
-        opening = _handshake(turn + CONCURRENT_FLOWS, choices)[:size] if handshakes else []
+        opening = _handshake(turn + CONCURRENT_FLOWS, choices)[:size]
         for time, packet in zip(times.tolist(), opening, strict=False):
             yield make.pcap_record(time, make.ethernet(packet))
         times = times[len(opening) :]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedquic_flower.traffic.capture import signs
 from fedquic_flower.traffic.capture.headers import KEY, TCP, UDP, mix
-from fedquic_flower.traffic.capture.kernels import kernel, step
+from fedquic_flower.traffic.capture.kernels import kernel, step, wide
 from fedquic_flower.traffic.capture.signs import NO_PIECE, NOT_QUIC, QUIC_HELLO
 from fedquic_flower.traffic.packets import NO_LABEL, OTHER, QUIC_CLASSES, SECOND
 from fedquic_flower.traffic.settings import ReadSettings
@@ -74,7 +74,7 @@ def _unlist(table: np.ndarray, flow: np.record) -> None:
 @step
 def _free_row(table: np.ndarray, buckets: np.ndarray, state: np.record, time: int) -> int:
     """Return the idlest flow's row if it has ended or the table is full, or else a new row."""
-    slot = np.int64(table[0].newer)
+    slot = wide(table[0].newer)
     idlest = table[slot]
     silence = abs(time - idlest.last_time)
     # The extra second is for a packet of that flow that comes out of order.

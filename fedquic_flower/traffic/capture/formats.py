@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from fedquic_flower.traffic.capture import links
-from fedquic_flower.traffic.capture.kernels import be16, kernel, step, u32
+from fedquic_flower.traffic.capture.kernels import be16, kernel, step, u32, wide
 from fedquic_flower.traffic.packets import SECOND
 
 FRAME = np.dtype(
@@ -175,8 +175,8 @@ def _nanoseconds(ticks: np.uint64, interface: np.record) -> int:
     else:
         ticks //= interface.divisor
         seconds, part = ticks // per_second, ticks % per_second * np.uint64(SECOND) // per_second
-    whole = np.int64(min(seconds, np.uint64(4 * _LAST_SECOND))) + interface.offset
-    return whole * SECOND + np.int64(part) if 0 <= whole < _LAST_SECOND else IMPOSSIBLE_TIME
+    whole = wide(min(seconds, np.uint64(4 * _LAST_SECOND))) + interface.offset
+    return whole * SECOND + wide(part) if 0 <= whole < _LAST_SECOND else IMPOSSIBLE_TIME
 
 
 @kernel

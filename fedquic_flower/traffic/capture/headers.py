@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedquic_flower.traffic.capture.formats import NO_TIME
-from fedquic_flower.traffic.capture.kernels import be16, be32, be64, kernel, step, u8
+from fedquic_flower.traffic.capture.kernels import be16, be32, be64, kernel, step, u8, wide
 from fedquic_flower.traffic.capture.links import NOT_IP, find_ip
 from fedquic_flower.traffic.packets import SECOND
 from fedquic_flower.traffic.segments import ETHERNET_HEADER
@@ -37,8 +37,8 @@ SKIPS = (
     "not IP",
     "cut before the IP addresses",
     "malformed IP header",
-    "no timestamp",
-    "impossible timestamp",
+    "no time",
+    "impossible time",
     "unsupported link type",
 )
 _NOT_IP, _CUT_SHORT, _MALFORMED, _NO_TIME, _IMPOSSIBLE_TIME, UNSUPPORTED = range(len(SKIPS))
@@ -73,7 +73,7 @@ def _read_ip(
     data: np.ndarray, ip: int, frame: np.record, header: np.record, fragments: np.ndarray
 ) -> tuple[int, int]:
     """Fill in `header`; return _USED or the reason to skip, and the IP length."""
-    end = np.int64(frame.end)
+    end = wide(frame.end)
     if ip + 20 > end:
         return _CUT_SHORT, 0
     version = u8(data, ip) >> 4
@@ -96,7 +96,7 @@ def _read_ip(
     else:
         return _MALFORMED, 0
     if length == 0:  # left for the network card to fill in, or too long for the field
-        length = max(np.int64(frame.wire_length) + frame.start, end) - ip
+        length = max(wide(frame.wire_length) + frame.start, end) - ip
     if not 20 <= at - ip <= length <= MAX_IP_BYTES:
         return _MALFORMED, 0
     end = min(end, ip + length)  # what follows is the link's padding
@@ -160,14 +160,14 @@ def read_headers(
     count = wire_bytes = longest = 0
     for row in range(len(frames)):
         frame = frames[row]
-        wire_bytes += np.int64(frame.wire_length)
+        wire_bytes += wide(frame.wire_length)
         length = 0
         if frame.link_type < 0:
             outcome = UNSUPPORTED
         elif frame.time < 0:
             outcome = _NO_TIME if frame.time == NO_TIME else _IMPOSSIBLE_TIME
         else:
-            ip = find_ip(data, np.int64(frame.start), np.int64(frame.end), frame.link_type)
+            ip = find_ip(data, wide(frame.start), wide(frame.end), frame.link_type)
             if ip < 0:
                 outcome = _NOT_IP if ip == NOT_IP else _CUT_SHORT
             else:

@@ -10,11 +10,15 @@ from numba import config, njit
 
 # No loop here allocates, so none needs reference counts, which would cost more than the parsing.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 _FOLDER = Path(__file__).parent
 _SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.with_name("segments.py")]
-_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)), bool(config.BOUNDSCHECK))
+_CHECKS_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
+_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)), _CHECKS_BOUNDS)
+# Widens a field, so that arithmetic on it never mixes signed with unsigned.
+wide: Any = np.int64
 
-step = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+step: Any = njit(**_OPTIONS, **_INLINED)
 
 
 def kernel(function: Callable) -> Any:
@@ -26,9 +30,9 @@ def kernel(function: Callable) -> Any:
 
 
 @step
-def u8(data: np.ndarray, at: int) -> Any:
+def u8(data: np.ndarray, at: int) -> int:
     # An unsigned index spares the test for a negative one, and lets neighbouring loads merge.
-    return np.int64(data[np.uint64(at)])
+    return wide(data[np.uint64(at)])
 
 
 @step

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedquic_flower.traffic.capture.headers import TCP, UDP
-from fedquic_flower.traffic.capture.kernels import be16, be32, step, u8
+from fedquic_flower.traffic.capture.kernels import be16, be32, step, u8, wide
 
 NOT_QUIC, QUIC, QUIC_HELLO = range(3)
 QUIC_V2 = (0x6B3343CF, 0x709A50C4)  # RFC 9369, and its draft
@@ -72,11 +72,11 @@ def _long_header_sign(data: np.ndarray, at: int, end: int, size: int, is_first: 
 @step
 def quic_sign(data: np.ndarray, header: np.record, is_first: bool) -> int:
     """Judge a UDP payload. Weak signs count only in a flow's first packet, lest chance give one."""
-    at, end = np.int64(header.start), np.int64(header.end)
+    at, end = wide(header.start), wide(header.end)
     if at + 6 > end:
         return NOT_QUIC
     if u8(data, at) & _LONG_HEADER:
-        return _long_header_sign(data, at, end, np.int64(header.payload_bytes), is_first)
+        return _long_header_sign(data, at, end, wide(header.payload_bytes), is_first)
     # Early Google QUIC: flags for a version and a connection ID, then the ID, then the version.
     if u8(data, at) & 0xCB != 0x09 or at + 10 > end or u8(data, at + 9) != 0x51:
         return NOT_QUIC
@@ -94,7 +94,7 @@ def quic_sign(data: np.ndarray, header: np.record, is_first: bool) -> int:
 @step
 def _tls_message(data: np.ndarray, header: np.record) -> int:
     """Return the type of the TLS handshake message that starts a TCP payload, or 0."""
-    at = np.int64(header.start)
+    at = wide(header.start)
     if at + 6 > header.end or be16(data, at) != 0x1603 or u8(data, at + 2) > 4:
         return 0
     return u8(data, at + 5)
@@ -109,7 +109,7 @@ def is_worth_reading(header: np.record) -> bool:
 @step
 def hello_offset(data: np.ndarray, header: np.record, flow: np.record) -> int:
     """Return where a TCP payload belongs in its flow's ClientHello, or NO_PIECE."""
-    at, end = np.int64(header.start), np.int64(header.end)
+    at, end = wide(header.start), wide(header.end)
     if header.tcp_flags & (_SYN | _ACK) == _SYN:
         # A hello would start here, so its later segments can be kept if they come first.
         flow.hello_start, flow.hello_bytes = header.sequence + 1, MAX_HELLO_BYTES
@@ -121,7 +121,7 @@ def hello_offset(data: np.ndarray, header: np.record, flow: np.record) -> int:
         is_one_record = at + 9 <= end and be16(data, at + 7) + 4 <= record
         flow.hello_bytes = min(5 + record, MAX_HELLO_BYTES) if is_one_record else MAX_HELLO_BYTES
         return 0
-    offset = (np.int64(header.sequence) - np.int64(flow.hello_start)) & 0xFFFFFFFF
+    offset = (wide(header.sequence) - wide(flow.hello_start)) & 0xFFFFFFFF
     if offset >= flow.hello_bytes or header.from_low != flow.hello_from_low or at == end:
         return NO_PIECE
     if offset == 0 and u8(data, at) != 0x16:
@@ -178,7 +178,7 @@ def low_is_client(data: np.ndarray, header: np.record, sign: int) -> bool:
     if message in (_CLIENT_HELLO, _SERVER_HELLO):
         return header.from_low == (message == _CLIENT_HELLO)
     if protocol == UDP and sign == QUIC_HELLO:
-        at, end, size = np.int64(header.start), np.int64(header.end), np.int64(header.payload_bytes)
+        at, end, size = wide(header.start), wide(header.end), wide(header.payload_bytes)
         is_answer = u8(data, at) & _LONG_HEADER != 0 and _answers_initial(data, at, end, size)
         return header.from_low != is_answer
     if low != high:

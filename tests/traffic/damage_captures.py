@@ -1,0 +1,109 @@
+"""Reads cut and corrupted captures. test_damage.py runs it with Numba's bounds checks on."""
+
+import gzip
+import logging
+import random
+
+import make_captures as make
+import numpy as np
+import pytest
+from make_captures import CLIENT, SERVER, START
+from read_captures import read
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.traffic.capture.decoder import Decoder
+from fedquic_flower.traffic.capture.formats import FRAME
+from fedquic_flower.traffic.packets import NO_LABEL, ReadCounts
+from fedquic_flower.traffic.settings import ReadSettings
+
+TRAFFIC = make.varied_traffic()
+choices = random.Random(0)
+
+
+def corrupt(content, start=0, reach=None):
+    content = bytearray(content)
+    for _ in range(choices.choice([0, 1, 1, 2, 5, 20])):
+        at = choices.randrange(start, min(reach or len(content), len(content)))
+        size = choices.choice([1, 1, 2, 4])
+        new = choices.choice([bytes(size), b"\xff" * size, choices.randbytes(size)])
+        content[at : at + size] = new
+    return bytes(content)
+
+
+def check(packets, counts):
+    assert len(packets) == counts.used - counts.merged + counts.segments
+    assert ((packets.length >= 34) & (packets.length <= 1514)).all()
+    assert ((packets.flow >= 0) & (packets.flow < counts.flows) & (packets.time >= 0)).all()
+    assert (packets.label >= NO_LABEL).all()
+
+
+def checks_are_on():
+    decoder = Decoder(ReadSettings.default(), ReadCounts(), None)
+    with pytest.raises(IndexError):
+        list(decoder.decode(np.zeros(5, np.uint8), np.array([(0, 0, 60, 60, 1)], FRAME)))
+
+
+def whole_files():
+    short = [(time, packet[:90]) for time, packet in TRAFFIC]
+    files = [
+        write(traffic, link, order)
+        for write in (make.pcap, make.pcapng)
+        for traffic, link in ((TRAFFIC, "ethernet"), (short, "sll2"), (short[:2], "pppoe"))
+        for order in "<>"
+    ]
+    outcomes = set()
+    for _ in range(2500):
+        content = corrupt(choices.choice(files), start=4)
+        if choices.random() < 0.1:
+            content = corrupt(gzip.compress(content, 1), start=2)
+        try:
+            packets, source = read(content[: choices.randrange(4, 2 * len(content))], max_flows=5)
+            check(packets, source.counts)
+            outcomes.add("read")
+        except FedQuicError:
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
+
+
+def frames():
+    """Each frame has an array of its own, so that reading past its end is out of bounds."""
+    counts, names = ReadCounts(), set()
+    decoder = Decoder(ReadSettings.default(max_flows=50), counts, lambda name: names.add(name) or 0)
+
+    def decode(frame, link_type, time=START):
+        row = np.array([(time, 0, len(frame), len(frame), link_type)], FRAME)
+        list(decoder.decode(np.frombuffer(frame, np.uint8).copy(), row))
+
+    for link_type, wrap in make.LINKS.values():
+        for _, packet in TRAFFIC:
+            frame = wrap(packet)
+            for size in range(min(len(frame), 110)):
+                decode(corrupt(frame, reach=110)[:size] if size % 2 else frame[:size], link_type)
+
+    hello = make.client_hello("www.youtube.com")
+    plain = b"\2\5\0\1\0\1\1" + make.crypto_frame(90, hello[90:]) + make.crypto_frame(0, hello[:90])
+    chlo = b"\x0d12345678Q039" + bytes(17) + b"CHLO\2\0\0\0PAD\0\2\0\0\0SNI\0\7\0\0\0--a.org"
+    for number in range(12_000):
+        # Without a well-known port, the handshake has to tell the direction too.
+        ends = (CLIENT[0], 33_000 + number), (SERVER[0], choices.choice([443, 60_000]))
+        packet = choices.choice(
+            [
+                make.udp(*ends, make.quic_initial(corrupt(plain, reach=choices.choice([16, 400])))),
+                make.udp(*ends, corrupt(make.quic_initial(plain), reach=24)),
+                make.udp(*ends, corrupt(b"\xc0\0\0\0\0\0\x0812345678\x0a\x0a\x0a\x0a\0\0\0\1")),
+                make.udp(*ends, corrupt(chlo)),
+                make.tcp(*ends, corrupt(make.tls_records(hello, choices.choice([9, 999])), 0, 200)),
+            ]
+        )
+        decode(
+            packet[: choices.choice([None, choices.randrange(120), choices.randrange(999)])], 101
+        )
+    assert {b"www.youtube.com", b"a.org"} < names
+    assert counts.evictions and len(counts.skipped) == 3
+
+
+if __name__ == "__main__":
+    logging.disable()
+    checks_are_on()
+    whole_files()
+    frames()

@@ -1,0 +1,18 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def test_damaged_captures_never_crash_hang_or_read_out_of_bounds():
+    settings = {"NUMBA_BOUNDSCHECK": "1", "PYTHONPATH": str(HERE.parent)}
+    result = subprocess.run(
+        [sys.executable, HERE / "damage_captures.py"],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
