@@ -48,7 +48,7 @@ class Host:
 
     def traffic(self, device: str) -> tuple[int, int]:
         """Return the bytes that a device has sent and received, frame headers included."""
-        counters = json.loads(self.ip(f"-json -stats link show {device}"))[0]["stats64"]
+        counters = json.loads(self.ip(f"-json -stats link show dev {device}"))[0]["stats64"]
         return counters["tx"]["bytes"], counters["rx"]["bytes"]
 
     def kill_programs(self) -> None:
@@ -78,7 +78,7 @@ class Network:
     def link(self, device: str, ends: dict[Host, str]) -> None:
         """Join two hosts, given with their addresses (`10.0.0.1/24`), by a device at each."""
         first, second = ends
-        first.ip(f"link add {device} type veth peer name {device} netns {second.namespace}")
+        first.ip(f"link add name {device} type veth peer name {device} netns {second.namespace}")
         _bring_up(device, ends)
 
     def slow_link(
@@ -117,7 +117,7 @@ def _bring_up(device: str, ends: dict[Host, str]) -> None:
     for host, address in ends.items():
         host.ip(f"address add {address} dev {device}")
         # One segment a packet, as on a real wire, so that byte counts include every header.
-        host.ip(f"link set {device} gso_max_segs 1 up")
+        host.ip(f"link set dev {device} gso_max_segs 1 up")
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""Real gateways: their keys and settings, and Flower's SuperLink and SuperNodes kept safe."""

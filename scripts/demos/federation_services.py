@@ -1,0 +1,86 @@
+"""A server and its gateways, started through the `fedquic` command as an operator would."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+FEDQUIC = [sys.executable, "-m", "fedquic_flower"]
+SERVER = "server"
+
+
+class Federation:
+    """Runs in `folder`. `on_host` gives the words that put a command on a named host."""
+
+    def __init__(self, folder: Path, on_host: Callable[[str], list[str]] = lambda name: []) -> None:
+        self.folder = folder
+        self.services: dict[str, subprocess.Popen] = {}
+        self._on_host = on_host
+
+    def __enter__(self) -> "Federation":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for service in self.services.values():
+            service.terminate()
+        for service in self.services.values():
+            service.wait()
+
+    def words(self, action: str, *arguments: object) -> list[str]:
+        """Return a `fedquic federation` command on the server's host."""
+        words = ["federation", action, self.folder, *arguments]
+        return [*self._on_host(SERVER), *FEDQUIC, *map(str, words)]
+
+    def call(self, action: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(self.words(action, *arguments), capture_output=True, text=True)
+
+    def start_server(self) -> None:
+        self._start(SERVER, self.words("server"))
+
+    def start_gateway(self, name: str, captures: Path) -> None:
+        words = ["federation", "gateway", self.gateway_folder(name), "--captures", captures]
+        self._start(name, [*self._on_host(name), *FEDQUIC, *map(str, words)])
+
+    def gateway_folder(self, name: str) -> Path:
+        return self.folder / "gateways" / name
+
+    def log(self, name: str) -> Path:
+        return self.folder.parent / f"{name}.log"
+
+    def wait_for(self, *gateways: str, seconds: float = 90) -> None:
+        """Wait until the server answers and these gateways are online."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            status = self.call("status")
+            online = all(f"gateway {name}: online" in status.stdout for name in gateways)
+            if status.returncode == 0 and online:
+                return
+            time.sleep(1)
+        logs = "".join(self.log(name).read_text() for name in (SERVER, *gateways))
+        raise TimeoutError(f"the federation did not come up:\n{status.stdout}{logs}")
+
+    @contextlib.contextmanager
+    def running(self, overrides: Sequence[str]) -> Iterator[subprocess.Popen[str]]:
+        """Submit a run. Its `stdout` gives the lines that the operator would see."""
+        with subprocess.Popen(
+            self.words("run", *overrides),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as run:
+            try:
+                yield run
+            except BaseException:
+                run.terminate()
+                raise
+
+    def _start(self, name: str, words: list[str]) -> None:
+        if name in self.services:
+            # Flower's programs follow a killed parent only once it has been waited for.
+            self.services[name].wait()
+        with self.log(name).open("a") as log:
+            self.services[name] = subprocess.Popen(
+                words, stdout=log, stderr=log, start_new_session=True
+            )
