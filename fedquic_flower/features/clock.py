@@ -41,6 +41,7 @@ class WindowClock:
         self.newest = _NEVER
         self._closed = _NEVER
         self._open: list[Packets] = []
+        self._open_packets = 0
         self._far_behind = Packets.join([])
 
     def push(self, packets: Packets) -> list[Packets]:
@@ -56,6 +57,7 @@ class WindowClock:
                 self.stragglers += count - len(admitted)
             if len(admitted):
                 self._open.append(admitted)
+                self._open_packets += len(admitted)
             if len(packets) < STEP_PACKETS:
                 break
             runs += self._close_before(self.newest + self.window)
@@ -68,7 +70,7 @@ class WindowClock:
         """Close the windows that are over when the packets' clock reads `now`."""
         # Windows that have seen no packet stay open, so a stalled pipe loses none of theirs.
         runs = self._close_before(min(now - REORDER_ALLOWANCE, self.newest + self.window))
-        if sum(map(len, self._open)) > MAX_OPEN_PACKETS:
+        if self._open_packets > MAX_OPEN_PACKETS:
             raise FedQuicError(
                 f"more than {MAX_OPEN_PACKETS:,} packets fall in one window; "
                 "check that the input's clock runs, or train with a shorter window"
@@ -97,7 +99,7 @@ class WindowClock:
                 cut = np.searchsorted(batch.time, boundary)
                 over.append(batch[:cut])
                 still_open.append(batch[cut:])
-        self._open = still_open
+        self._open, self._open_packets = still_open, sum(map(len, still_open))
         if not over:
             return []
         return [(over[0] if len(over) == 1 else Packets.join(over)).by_time()]

@@ -39,7 +39,8 @@ class WindowBuilder:
     ) -> None:
         self.clock = WindowClock(round(window * SECOND))
         self._streams = StreamTable(self.clock.window, blind, max_flows)
-        self._histograms = histograms.Histograms(self._streams.size)
+        self.slots = self._streams.size  # every row's `slot` is below this
+        self._histograms = histograms.Histograms(self.slots)
         self.use(features, reduce)
 
     def use(self, features: Sequence[str], reduce: Reducer) -> None:

@@ -1,0 +1,53 @@
+"""`fedquic shares`."""
+
+import argparse
+from contextlib import ExitStack
+from pathlib import Path
+
+from fedquic_flower.cli import watching
+from fedquic_flower.cli.options import add_reading_options
+
+EXAMPLE = """fedquic shares model.safetensors monday.pcap --output monday.csv
+  tcpdump -i eth0 --immediate-mode -U -w - | fedquic shares model.safetensors -"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    watching.add_model_and_inputs(parser)
+    streams = parser.add_mutually_exclusive_group()
+    streams.add_argument(
+        "--blind", action="store_true", help="take the link as one stream, as inside a tunnel"
+    )
+    streams.add_argument(
+        "--flows", action="store_true", help="write each flow's class and confidence in each window"
+    )
+    watching.add_watching_options(parser)
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE.html", help="also draw the shares on a page, at the end"
+    )
+    add_reading_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    watching.use_one_blas_thread()
+    from fedquic_flower.edge.history import History
+    from fedquic_flower.edge.tables import FlowTable, ShareTable, TableWriter
+
+    with ExitStack() as stack:
+        monitor = watching.open_monitor(arguments, stack, arguments.blind)
+        watching.refuse_overwriting(arguments, arguments.output, arguments.plot)
+        model = monitor.model
+        table = FlowTable(monitor) if arguments.flows else ShareTable(monitor)
+        history = History(monitor.clock.window, len(model.columns), model.unit)
+        batches = watching.with_metrics(monitor, arguments.metrics, stack)
+        file = stack.enter_context(watching.open_output(arguments.output, monitor.is_live))
+        writer = TableWriter(file, watching.writes_json(arguments), table.columns)
+        for estimates in batches:
+            writer.write(table(estimates))
+            if arguments.plot:
+                history.record(estimates.link)
+    if arguments.plot:
+        from fedquic_flower.experiments.report import write_shares_page
+
+        title = f"Shares of {model.unit} in {', '.join(Path(n).name for n in arguments.inputs[:3])}"
+        more = " and more" if len(arguments.inputs) > 3 else ""
+        write_shares_page(arguments.plot, title + more, *history.points(), model.columns)

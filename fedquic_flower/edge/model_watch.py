@@ -1,0 +1,58 @@
+"""Picks up a new model file while a link is being watched."""
+
+import logging
+import time
+from pathlib import Path
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.model.file import load_model
+from fedquic_flower.model.model import Model
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 0.5
+# Output that has begun cannot change its columns or its meaning.
+_FIXED = ("classes", "target", "window", "unit", "per_flow")
+
+
+class ModelWatch:
+    """Holds the model of a file. A file that is bad or does not fit leaves the old model in use."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = Path(path)
+        self._seen = self._version()
+        self._next_check = 0.0
+        self.model = load_model(path)
+        self.reloads = self.refusals = 0
+
+    def refresh(self) -> Model:
+        if time.monotonic() < self._next_check:
+            return self.model
+        self._next_check = time.monotonic() + _CHECK_SECONDS
+        seen, self._seen = self._seen, self._version()
+        if seen != self._seen:
+            try:
+                self._take(load_model(self._path))
+            except FedQuicError as error:
+                self.refusals += 1
+                log.warning("%s; the old model stays in use", error)
+        return self.model
+
+    def _take(self, model: Model) -> None:
+        if changed := [n for n in _FIXED if getattr(model, n) != getattr(self.model, n)]:
+            raise FedQuicError(
+                f"{self._path}: the new model differs in its {' and '.join(changed)}, "
+                "which takes a restart"
+            )
+        same_names = model.names == self.model.names
+        self.model = model
+        self.reloads += 1
+        note = "" if same_names else ", but its table of names takes a restart"
+        log.warning("%s: the new model is in use%s", self._path, note)
+
+    def _version(self) -> tuple[int, ...] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,147 @@
+"""Applies a model to a link, recorded or live, and hands out each window as it closes."""
+
+import logging
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fedquic_flower.edge.arrivals import arrivals
+from fedquic_flower.edge.handshakes import columns_of, nameable, names_for
+from fedquic_flower.edge.model_watch import ModelWatch
+from fedquic_flower.edge.pipe_clock import PipeClock
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.features.windows import WindowBuilder, Windows
+from fedquic_flower.model.model import Model
+from fedquic_flower.model.shares import LinkShares, link_shares
+from fedquic_flower.traffic.inputs import STDIN
+from fedquic_flower.traffic.link import Progress, open_link
+from fedquic_flower.traffic.packets import NO_LABEL, Packets
+from fedquic_flower.traffic.settings import ReadSettings
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 0.5  # Ctrl-C also reaches the program that feeds the pipe, which has last words
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Closed windows. Their `values` are the model's own estimates, and labels are handshakes'."""
+
+    windows: Windows
+    named: np.ndarray  # of each row: the column that its handshake gives, or NO_LABEL
+    unit: str
+
+    @cached_property
+    def best(self) -> np.ndarray:
+        """Each row's shares: by its handshake if one was seen, or else by the model."""
+        rows = np.flatnonzero(self.named != NO_LABEL)
+        best = self.windows.values.copy()
+        best[rows] = 0
+        best[rows, self.named[rows]] = 1
+        return best
+
+    @cached_property
+    def link(self) -> LinkShares:
+        return link_shares(self.windows.rows, self.best, self.unit)
+
+
+class Monitor:
+    """Iterate over it once. A model that is given by its path is followed while a pipe is read."""
+
+    def __init__(
+        self,
+        model: Model | str | Path,
+        inputs: Sequence[str | Path],
+        settings: ReadSettings,
+        *,
+        blind: bool = False,
+        model_only: bool = False,
+        on_progress: Progress | None = None,
+    ) -> None:
+        self.watch: ModelWatch | None = None
+        if not isinstance(model, Model):
+            self.watch = ModelWatch(model)
+            model = self.watch.model
+        self.model = model
+        self.blind = blind or not model.per_flow
+        names = names_for(model, settings.names)
+        self.shown = nameable(model, names)
+        self._heeds_handshakes = not (self.blind or model_only)
+        self._columns = columns_of(model, self.shown)
+        # The QUIC target spares the work of reading server names.
+        target = model.target if self._heeds_handshakes else "quic"
+        self.source = open_link(inputs, target, settings, names, on_progress)
+        self.is_live = any(map(_is_pipe, inputs))
+        self._builder = WindowBuilder(
+            model.window, self.blind, settings.max_flows, model.features, self._estimate
+        )
+        self.clock, self.slots = self._builder.clock, self._builder.slots
+        self.pipe = PipeClock()
+        self.on_opened: Callable[[np.ndarray | None], None] = lambda endpoints: None
+        self._stop_by: float | None = None
+
+    def require_flows(self) -> None:
+        if self.blind:
+            raise FedQuicError(
+                "the model was trained on whole links only, so it cannot judge single flows; "
+                "train one with method=standard"
+            )
+
+    def stop(self) -> None:
+        """End soon, as if the input had ended. A signal handler or another thread may call it."""
+        self._stop_by = self._stop_by or time.monotonic() + _DRAIN_SECONDS
+
+    def __iter__(self) -> Iterator[Estimates]:
+        for windows in self._windows():
+            yield Estimates(windows, self._columns[windows.rows["label"]], self.model.unit)
+        if self.clock.stragglers:
+            log.warning(
+                "%s packets came too late for their windows, and were left out",
+                f"{self.clock.stragglers:,}",
+            )
+        if self.source.counts.evictions:
+            log.warning(
+                "%s live flows were evicted and lost their past; a higher --max-flows keeps them",
+                f"{self.source.counts.evictions:,}",
+            )
+
+    def _windows(self) -> Iterator[Windows]:
+        with closing(arrivals(self.source)) as batches:
+            for arrival in batches:
+                now = None
+                if self.is_live:
+                    self._follow_model()
+                    now = self.pipe.observe(arrival)
+                if len(arrival.packets):
+                    self.on_opened(arrival.packets.opened)
+                    yield from self._builder.push(self._with_handshakes_only(arrival.packets))
+                elif now is not None:
+                    yield from self._builder.advance(now)
+                if self._stop_by and time.monotonic() > self._stop_by:
+                    break
+        yield from self._builder.finish()
+
+    def _with_handshakes_only(self, packets: Packets) -> Packets:
+        if self._heeds_handshakes and packets.opened is not None:  # a table has no endpoints
+            return packets
+        return replace(packets, label=np.full_like(packets.label, NO_LABEL))
+
+    def _follow_model(self) -> None:
+        if self.watch and self.watch.refresh() is not self.model:
+            self.model = self.watch.model
+            self._builder.use(self.model.features, self._estimate)
+
+    def _estimate(self, features: np.ndarray) -> np.ndarray:
+        return self.model.estimate(features, self.blind)
+
+
+def _is_pipe(path: str | Path) -> bool:
+    mode = (os.fstat(0) if Path(path) == STDIN else Path(path).stat()).st_mode
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))

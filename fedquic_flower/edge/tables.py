@@ -1,0 +1,99 @@
+"""Estimates as tables, and tables as CSV or JSON Lines."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, TextIO
+
+import numpy as np
+
+from fedquic_flower.edge import endpoints
+from fedquic_flower.edge.monitor import Estimates, Monitor
+from fedquic_flower.traffic.packets import NO_LABEL, SECOND
+
+# Columns of equal length, by name. `time` is in Unix nanoseconds, and text has the type object.
+Table = Mapping[str, np.ndarray]
+
+_SHARE_UNITS = 1_000_000  # six decimals
+
+
+class ShareTable:
+    """A row for each window."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self.columns = ("time", "packets", "bytes", *monitor.model.columns)
+
+    def __call__(self, estimates: Estimates) -> Table:
+        link = estimates.link
+        # Rounding the running sum keeps each row's sum at exactly 1.
+        sums = np.rint(link.shares.cumsum(axis=1) / link.shares.sum(axis=1)[:, None] * _SHARE_UNITS)
+        shares = np.diff(sums, axis=1, prepend=0) / _SHARE_UNITS
+        return dict(
+            zip(self.columns, (link.start, link.packets, link.bytes, *shares.T), strict=True)
+        )
+
+
+class FlowTable:
+    """A row for each flow in each window."""
+
+    columns = (
+        *("time", "flow", "protocol", "client", "server"),
+        *("packets", "bytes", "class", "confidence", "evidence"),
+    )
+
+    def __init__(self, monitor: Monitor) -> None:
+        monitor.require_flows()
+        self._classes = np.array(monitor.model.columns, object)
+        self._book = endpoints.EndpointBook(monitor.slots)
+        monitor.on_opened = self._book.add
+
+    def __call__(self, estimates: Estimates) -> Table:
+        rows = estimates.windows.rows
+        described = endpoints.describe(self._book.look_up(rows))
+        return {
+            "time": rows["start"],
+            "flow": rows["flow"],
+            **{name: np.array(texts, object) for name, texts in described.items()},
+            "packets": rows["packets"],
+            "bytes": rows["bytes"],
+            "class": self._classes[estimates.best.argmax(axis=1)],
+            "confidence": estimates.best.max(axis=1),
+            "evidence": evidence(estimates.named != NO_LABEL),
+        }
+
+
+def evidence(by_handshake: np.ndarray) -> np.ndarray:
+    return np.array(["model", "handshake"], object)[by_handshake.astype(int)]
+
+
+class TableWriter:
+    """Writes rows as they come. Text in them is a class name or an address, and needs no quotes."""
+
+    def __init__(self, file: TextIO, as_json: bool, columns: Sequence[str]) -> None:
+        self._file, self._as_json, self._columns = file, as_json, columns
+        if not as_json:
+            self._emit(",".join(columns) + "\n")
+
+    def write(self, table: Table) -> None:
+        formats, values = [], []
+        for name in self._columns:
+            form, column = _times(table[name]) if name == "time" else self._cells(table[name])
+            formats.append(f"{json.dumps(name)}:{form}" if self._as_json else form)
+            values.append(column)
+        line = f"{{{','.join(formats)}}}\n" if self._as_json else f"{','.join(formats)}\n"
+        self._emit(line * len(values[0]) % tuple(chain.from_iterable(zip(*values, strict=True))))
+
+    def _cells(self, column: np.ndarray) -> tuple[str, list[Any]]:
+        text = '"%s"' if self._as_json else "%s"
+        return {"f": "%.6f", "O": text}.get(column.dtype.kind, "%d"), column.tolist()
+
+    def _emit(self, text: str) -> None:
+        self._file.write(text)
+        self._file.flush()
+
+
+def _times(time: np.ndarray) -> tuple[str, list[Any]]:
+    """Unix seconds, with as many decimals as each needs."""
+    if not (time % SECOND).any():
+        return "%d", (time // SECOND).tolist()
+    return "%s", [f"{ns / SECOND:.6f}".rstrip("0").rstrip(".") for ns in time.tolist()]
