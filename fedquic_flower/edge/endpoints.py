@@ -39,7 +39,7 @@ def address(packed: np.ndarray, ip_version: int) -> str:
     return socket.inet_ntop(socket.AF_INET6, packed.tobytes())
 
 
-def describe(endpoints: np.ndarray) -> dict[str, list[str]]:
+def describe(endpoints: np.ndarray) -> dict[str, np.ndarray]:
     """Return the columns protocol, client and server, as text; empty where they are not known."""
     columns: dict[str, list[str]] = {"protocol": [], "client": [], "server": []}
     for _, client, server, client_port, server_port, protocol, version in endpoints.tolist():
@@ -52,4 +52,4 @@ def describe(endpoints: np.ndarray) -> dict[str, list[str]]:
             if version and protocol in _PROTOCOLS:
                 text = f"{text}:{port}" if version == 4 else f"[{text}]:{port}"
             columns[side].append(text)
-    return columns
+    return {name: np.array(texts, object) for name, texts in columns.items()}

@@ -73,10 +73,10 @@ class Monitor:
         self.blind = blind or not model.per_flow
         names = names_for(model, settings.names)
         self.shown = nameable(model, names)
-        self._heeds_handshakes = not (self.blind or model_only)
+        self.heeds_handshakes = not (self.blind or model_only)
         self._columns = columns_of(model, self.shown)
         # The QUIC target spares the work of reading server names.
-        target = model.target if self._heeds_handshakes else "quic"
+        target = model.target if self.heeds_handshakes else "quic"
         self.source = open_link(inputs, target, settings, names, on_progress)
         self.is_live = any(map(_is_pipe, inputs))
         self._builder = WindowBuilder(
@@ -129,7 +129,7 @@ class Monitor:
         yield from self._builder.finish()
 
     def _with_handshakes_only(self, packets: Packets) -> Packets:
-        if self._heeds_handshakes and packets.opened is not None:  # a table has no endpoints
+        if self.heeds_handshakes and packets.opened is not None:  # a table has no endpoints
             return packets
         return replace(packets, label=np.full_like(packets.label, NO_LABEL))
 

@@ -49,11 +49,10 @@ class FlowTable:
 
     def __call__(self, estimates: Estimates) -> Table:
         rows = estimates.windows.rows
-        described = endpoints.describe(self._book.look_up(rows))
         return {
             "time": rows["start"],
             "flow": rows["flow"],
-            **{name: np.array(texts, object) for name, texts in described.items()},
+            **endpoints.describe(self._book.look_up(rows)),
             "packets": rows["packets"],
             "bytes": rows["bytes"],
             "class": self._classes[estimates.best.argmax(axis=1)],
