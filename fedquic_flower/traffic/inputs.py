@@ -1,18 +1,20 @@
 """Which files a user's inputs stand for, and what kind of traffic each holds."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fedquic_flower.errors import FedQuicError
+from fedquic_flower.traffic.capture.formats import format_of
 
 STDIN = Path("-")
 
 # In a folder, these are passed over. Anything else is read, so that no traffic is left out unseen.
 _NOT_TRAFFIC = re.compile(
     r"(readme|licen[cs]e|copying|notice|authors|changelog|citation|makefile)(\.txt)?"
-    r"|(md5|sha\d+)sums(\.txt)?|thumbs\.db|~\$.*|.*~|_success"
+    r"|(md5|sha\d+)sums(\.txt)?|thumbs\.db|~\$.*|_success"
     r"|.*\.(md|rst|pdf|html?|docx?|png|jpe?g|gif|svg|json|ya?ml|toml|ini|cfg|cff|bib|log|keys?"
     r"|py|pyc|ipynb|sh|md5|sha\d+|crc|safetensors)",
     re.IGNORECASE,
@@ -72,12 +74,24 @@ def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
         raise FedQuicError(f"{folder}: {error.strerror}") from None
     for entry in entries:
         path = folder / entry.name
-        if entry.name.startswith(".") or entry.name in _NOT_TRAFFIC_FOLDERS:
+        if (
+            entry.name.startswith(".")
+            or entry.name.endswith("~")
+            or entry.name in _NOT_TRAFFIC_FOLDERS
+        ):
             continue
         if entry.is_dir():
             yield from _files_under(path, visited)
-        elif not _NOT_TRAFFIC.fullmatch(entry.name) and (entry.is_file() or not path.exists()):
+        elif (entry.is_file() or not path.exists()) and not _is_passed_over(path):
             yield path  # a broken link too, so that it is reported
+
+
+def _is_passed_over(path: Path) -> bool:
+    if not _NOT_TRAFFIC.fullmatch(path.name):
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return format_of(file.read(4)) is None  # Snort, for one, calls its captures .log
+    return True
 
 
 def refuse_other_formats(name: str, head: bytes) -> None:

@@ -1,11 +1,11 @@
 """One input of a link: a capture, or a packet table. Only a pipe stays open while it waits."""
 
 import contextlib
+import io
 import logging
-import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-MAX_PIPED_TABLE_BYTES = 1 << 32
 _PROBE_BYTES = 1 << 16
 _IDLE = np.empty(0, np.uint8), np.empty(0, FRAME)
 
@@ -50,9 +49,8 @@ class Piece:
                     if len(times := frames["time"][frames["time"] >= 0]):
                         return int(times[0]), int(times.max())
             elif with_tables:
-                for _ in self._load_table(stream):
-                    pass
-                if self._table and len(times := self._table.packets.time):
+                self._table = self._read_table(stream)
+                if len(times := self._table.packets.time):
                     return int(times.min()), int(times.max())
             return None
         finally:
@@ -74,9 +72,8 @@ class Piece:
                     if reader.cut_short:
                         log.warning("%s is cut short; every whole packet was read", self.name)
                 else:
-                    for _ in self._load_table(stream):
-                        yield _IDLE
-            self.bytes_done = self.size or self.bytes_done
+                    self._table = self._read_table(stream)
+            self.bytes_done = self.size or self._open().bytes_read
             if self._table is not None:
                 table, self._table = self._table, None
                 yield table
@@ -92,28 +89,29 @@ class Piece:
         else:
             self.close()
 
-    def _load_table(self, stream: Stream) -> Generator[None, None, None]:
+    def _read_table(self, stream: Stream) -> "Table":
         if not (head := stream.wait_for_head()):
             raise FedQuicError(f"{self.name} is empty")
         refuse_other_formats(self.name, head)
         from fedquic_flower.traffic.tables import read_table  # loads pandas
 
-        if not stream.is_once_only:
-            self._table = read_table(self.path, self._settings, self._target)
-            return
         stream.keep_nothing()
-        block = memoryview(bytearray(BUFFER_BYTES))
-        with tempfile.TemporaryFile() as copy:
-            while (size := stream.read_into(block)) != 0:
-                copy.write(block[: size or 0])
-                self.bytes_done = stream.bytes_read
-                if copy.tell() > MAX_PIPED_TABLE_BYTES:
-                    raise FedQuicError(
-                        f"{self.name} is no capture, and a table from a pipe may have at most "
-                        f"{MAX_PIPED_TABLE_BYTES:,} bytes"
-                    )
-                yield
-            if stream.ended_early:
-                raise FedQuicError(f"{self.name}: the gzip data is cut short")
-            copy.seek(0)
-            self._table = read_table(copy, self._settings, self._target, name=self.name)
+        source = io.BufferedReader(_Blocking(stream)) if stream.is_once_only else self.path
+        return read_table(source, self._settings, self._target, self.name)
+
+
+class _Blocking(io.RawIOBase):
+    """A stream as an ordinary file."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while (size := self._stream.read_into(memoryview(buffer))) is None:
+            pass
+        if self._stream.ended_early:
+            raise EOFError("the gzip data ends early")
+        return size

@@ -20,10 +20,11 @@ SETTINGS = ReadSettings.default()
 
 
 def test_folders_give_their_traffic_files(tmp_path):
-    wanted = ["a/x.pcap", "a/x.pcap1", "b.csv.gz", "dump", "notice-board.pcap"]
-    for name in [*wanted, "LICENSE", "README.md", ".hidden", ".git/x.pcap", "names.yaml"]:
+    wanted = ["a/x.pcap", "a/x.pcap1", "b.csv.gz", "dump", "notice-board.pcap", "snort.log"]
+    for name in [*wanted, "LICENSE", "README.md", ".hidden", ".git/x.pcap", "keys.log", "b~"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
+    (tmp_path / "snort.log").write_bytes(make.pcap([]))
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     (tmp_path / "nothing").mkdir()
     assert find_inputs([tmp_path]) == [tmp_path / name for name in wanted]
@@ -121,6 +122,15 @@ def test_a_pipe_may_be_one_piece(content, others):
     packets, _ = read(*others, f"/dev/fd/{reader}")
     os.close(reader)
     assert packets.time.tolist() == [SECOND, START][: 1 + len(others)]
+
+
+def test_a_piped_table_that_is_cut_short_is_refused():
+    reader, writer = os.pipe()
+    os.write(writer, gzip.compress(b"time,length\n" + b"1,1400\n" * 100, 0)[:-10])
+    os.close(writer)
+    with pytest.raises(FedQuicError, match="cut short"):
+        read(f"/dev/fd/{reader}")
+    os.close(reader)
 
 
 def test_crafted_lengths_cost_no_memory(tmp_path):

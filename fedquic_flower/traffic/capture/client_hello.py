@@ -5,7 +5,7 @@ A hello is an array of uint16: 0 where a byte is still missing, and 0x100 plus t
 
 import numpy as np
 
-from fedquic_flower.traffic.capture.kernels import kernel, step, u8
+from fedquic_flower.traffic.capture.kernels import brief_kernel, step, u8
 
 UNFINISHED, NAMELESS = -1, 0
 MAX_NAME_BYTES = 255
@@ -76,7 +76,7 @@ def _varint(frames: np.ndarray, at: int) -> tuple[int, int]:
     return number, end
 
 
-@kernel
+@brief_kernel
 def add_quic_frames(hello: np.ndarray, frames: np.ndarray, name: np.ndarray) -> int:
     """Add an Initial's CRYPTO frames; return the name's length, NAMELESS or UNFINISHED."""
     at = 0
@@ -99,7 +99,7 @@ def add_quic_frames(hello: np.ndarray, frames: np.ndarray, name: np.ndarray) -> 
     return _find_name(hello, name)
 
 
-@kernel
+@brief_kernel
 def add_tcp_segment(
     stream: np.ndarray, offset: int, payload: np.ndarray, hello: np.ndarray, name: np.ndarray
 ) -> int:

@@ -21,12 +21,17 @@ wide: Any = np.int64
 step: Any = njit(**_OPTIONS, **_INLINED)
 
 
-def kernel(function: Callable) -> Any:
+def kernel(function: Callable, nogil: bool = True) -> Any:
     """Compile a loop that Python calls. It may call steps, which are compiled into it."""
     # Numba's cache overlooks changes to steps in other files, and to bounds checking. It does go
     # by the function's name.
     function.__qualname__ += f"_{_EDITION:08x}"
-    return njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return njit(cache=True, nogil=nogil, **_OPTIONS)(function)
+
+
+def brief_kernel(function: Callable) -> Any:
+    """A kernel that keeps the GIL, since winning it back could take far longer than the call."""
+    return kernel(function, nogil=False)
 
 
 @step
