@@ -29,7 +29,7 @@ def read_yaml(path: str | Path) -> Any:
         raise FedQuicError(f"{path}{_explain(error)}") from error
     except yaml.YAMLError as error:
         raise FedQuicError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    except ValueError as error:  # such as a date that does not exist
+    except (ValueError, LookupError, AttributeError) as error:  # a bad date, or a bad !!tag value
         raise FedQuicError(f"{path}: not valid YAML: {error}") from error
     except RecursionError as error:
         raise FedQuicError(f"{path}: nested too deeply") from error

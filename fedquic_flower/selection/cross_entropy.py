@@ -34,20 +34,24 @@ def refine(
     current = np.array(probabilities, np.float64)
     width = len(current)
     # Gateways that each took another of several interchangeable features would split the vote.
-    # What the merged vector favours is cheaper, so they close ranks; UNDECIDED pays the plain price.
+    # What the merged vector favours is cheaper, so they close ranks. UNDECIDED pays `price`.
     prices = price * (1 + _CONSENSUS * (1 - current / UNDECIDED))
     doubt = 1 / max(width, 4)  # about one feature per mask goes against a settled vector
     most = float(information(np.ones((1, width), bool))[0])
+    # The best subset so far stays in the draw and better ones weigh more, or a rare find is lost.
+    elite = np.empty((0, width), bool)
+    places = np.arange(1, max(1, round(masks * _ELITE)) + 1)
+    weights = np.log((len(places) + 1) / places)
     for _ in range(steps):
-        drawn = rng.random((masks, width)) < current.clip(doubt, 1 - doubt)
+        drawn = np.vstack([elite[:1], rng.random((masks, width)) < current.clip(doubt, 1 - doubt)])
         bits = information(drawn)
         most = max(most, bits.max())
         scores = bits / (most or 1) - (drawn * prices).sum(axis=1)
         # Rounding keeps ties tied where machines differ in their last bits.
         best_first = np.argsort(-scores.round(9), kind="stable")
-        elite = drawn[best_first[: max(1, round(masks * _ELITE))]]
-        current += _STEP_SIZE * (elite.mean(axis=0) - current)
-    return current
+        elite = drawn[best_first[: len(places)]]
+        current += _STEP_SIZE * (np.average(elite, axis=0, weights=weights) - current)
+    return current.clip(0, 1)
 
 
 def merge(vectors: Sequence[np.ndarray], counts: Sequence[float]) -> np.ndarray:
@@ -60,7 +64,7 @@ def merge(vectors: Sequence[np.ndarray], counts: Sequence[float]) -> np.ndarray:
 def selected(probabilities: np.ndarray) -> np.ndarray:
     """Return the mask of the likeliest features, as many as a drawn subset holds on average.
 
-    Unlike a cut at one half, this keeps a place for features that split the vote. It is never empty.
+    Unlike a cut at one half, it keeps a place for features that split the vote. Never empty.
     """
     probabilities = np.asarray(probabilities).round(9)
     size = max(1, int(probabilities.sum() + 0.5))

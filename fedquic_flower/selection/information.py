@@ -25,7 +25,7 @@ def binned_information(
     """Estimate H(y) - H(y | U) by counting, for any kind of dependence among a few features.
 
     Plain counting grows with every feature, since a row alone in its cell predicts itself. Here
-    each row is predicted by the other rows of its cell, so cells that are too fine lose information.
+    each row is predicted by the other rows of its cell, so cells too fine lose information.
     """
     codes = bin_columns(features, bins)
     shares = np.ascontiguousarray(targets, np.float64)
@@ -104,7 +104,9 @@ def _gaussian_bits(covariance: np.ndarray, masks: np.ndarray, rows: int) -> np.n
     bits = np.zeros(len(masks))
     for index, mask in enumerate(masks):
         rank = 0
-        for feature in np.flatnonzero(mask):
+        for feature in range(width):
+            if not mask[feature]:
+                continue
             unexplained = _eliminate(covariance, feature, factor, kept, rank)
             if unexplained > _COLLINEAR:
                 factor[rank, rank] = np.sqrt(unexplained)

@@ -93,7 +93,7 @@ class CrossEntropySelector(_Selector):
         *,
         information: str = "auto",
         price: float = 0.01,
-        steps: int = 60,
+        steps: int = 300,
         masks: int = 100,
         bins: int = JOINT_BINS,
         random_state: Any = 0,

@@ -58,6 +58,7 @@ def _assemble(columns: Columns, settings: ReadSettings, target: str) -> Table:
     length, on_wire = _read_lengths(columns)
     time = read_times(columns)
     counts = ReadCounts(wire_bytes=int(on_wire.sum(dtype=np.int64)))
+    _blank_totals(time, length, on_wire, counts)
     if (kept := _usable_rows(columns, time, length, counts)) is not None:
         columns.kept, time, length = kept, time[kept], length[kept]
     _refuse_gaps_as_times(columns, time)
@@ -75,6 +76,15 @@ def _assemble(columns: Columns, settings: ReadSettings, target: str) -> Table:
     return Table(split_merged(packets, settings.mtu, counts), classes, counts, flows.values)
 
 
+def _blank_totals(
+    time: np.ndarray, length: np.ndarray, on_wire: np.ndarray, counts: ReadCounts
+) -> None:
+    """A last row with no time and the sum of the lengths is a spreadsheet's total, not a frame."""
+    if len(time) > 2 and time[-1] == NO_TIME and 2 * int(on_wire[-1]) == counts.wire_bytes:
+        counts.wire_bytes //= 2
+        length[-1] = 0
+
+
 def _usable_rows(
     columns: Columns, time: np.ndarray, length: np.ndarray, counts: ReadCounts
 ) -> np.ndarray | None:
@@ -82,7 +92,7 @@ def _usable_rows(
     timeless, sizeless = time == NO_TIME, length == 0
     left = ~(timeless & sizeless)  # an empty row is no frame
     counts.frames = int(np.count_nonzero(left))
-    reasons = {"not IP": rows_without_ip(columns), "no time": timeless, "no length": sizeless}
+    reasons = {"not IP": rows_without_ip(columns), "no timestamp": timeless, "no length": sizeless}
     for reason, rows in reasons.items():
         if skipped := int(np.count_nonzero(rows := rows & left)):
             counts.skipped[reason] = skipped
@@ -121,6 +131,10 @@ def _sizes(columns: Columns, texts: Coded, headers: int) -> np.ndarray:
         digits = text
         if marks_thousands and re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+([.,]00?)?", text):
             digits = re.sub(r"[.,'\s](?=\d{3})", "", text)
+        elif power := re.fullmatch(r"(\d)[.,](\d+)[eE]\+?0?(\d)", text):
+            places = int(power[3])  # with fewer digits than that, a spreadsheet has rounded it
+            if len(power[2]) >= places:
+                digits = f"{power[1]}{power[2][:places]}.{power[2][places:]}0"
         whole = re.fullmatch(r"(\d{0,7})([.,]0+)?", digits)
         if not whole or (value := int(whole[1] or 0)) > MAX_LENGTH:
             raise columns.error(

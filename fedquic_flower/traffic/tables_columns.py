@@ -13,8 +13,9 @@ from fedquic_flower.traffic.names import class_name
 
 # The headers that each role answers to, the preferred first. Case and punctuation do not matter.
 HEADERS = {
-    "time": "frame.time_epoch, time, timestamp, time (s), _ws.col.Time, _ws.col.cls_time, "
+    "time": "frame.time_epoch, time, timestamp, _ws.col.Time, _ws.col.cls_time, "
     "frame.time_utc, frame.time, frame.time_relative",
+    "time_s": "time (s), timestamp (s)",
     "time_ms": "time (ms), timestamp (ms)",
     "time_us": "time (us), time (µs), timestamp (us)",
     "time_ns": "time (ns), timestamp (ns)",
@@ -44,10 +45,10 @@ HEADERS = {
     "label": "label",
     "service": "service",
 }
-TIME_ROLES = ("time", "time_ms", "time_us", "time_ns")
+TIME_ROLES = ("time", "time_s", "time_ms", "time_us", "time_ns")
 LENGTH_ROLES = ("length", "ipv4_length", "ipv6_payload")
 CHOSEN_LABEL = "chosen label"  # the role of the `label_column` setting
-MISSING = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null")
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 
 
 def _plain(header: str) -> str:
@@ -190,7 +191,11 @@ class Columns:
         if role not in self.roles:
             return Coded.constant("", self.rows if self.kept is None else len(self.kept))
         coded = Coded.of(self.fetch(self.roles[role]))
-        return coded if self.kept is None else Coded(coded.codes[self.kept], coded.values).in_use()
+        if self.kept is not None:
+            coded = Coded(coded.codes[self.kept], coded.values).in_use()
+        if garbled := next((text for text in coded.values if "\ufffd" in text), None):
+            raise self.error(coded.first_row(garbled), "not UTF-8 text; save it as CSV UTF-8")
+        return coded
 
     def error(self, row: int, cause: str) -> FedQuicError:
         place = self.locate(row if self.kept is None else int(self.kept[row]))

@@ -39,20 +39,20 @@ class BadTime(Exception):
         self.row = row
 
 
-def require(valid: np.ndarray, cause: str) -> None:
+def _require(valid: np.ndarray, cause: str) -> None:
     if not valid.all():
         raise BadTime(int(valid.argmin()), cause)
 
 
 def read_dates(text: pa.Array) -> np.ndarray:
     """Return Unix nanoseconds. No zone means UTC, and no date means the first days of 1970."""
-    for zone in (None, "UTC"):
+    for iso in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
         with suppress(pa.ArrowInvalid):  # ISO 8601, which Arrow reads much faster
-            text[:1].cast(iso := pa.timestamp("ns", zone))
+            text[:1].cast(iso)  # fails sooner than the whole column would
             return numbers(text.cast(iso).cast(pa.int64())).copy()
 
     parts = pc.extract_regex(text, _PARTS)
-    require(flags(parts.is_valid()), f"needs hours, minutes and seconds; {_USE_SECONDS}")
+    _require(flags(parts.is_valid()), f"needs hours, minutes and seconds; {_USE_SECONDS}")
     date, clock, half, zone = (
         Coded.of(pa.chunked_array([parts.field(name)]))
         for name in ("date", "clock", "half", "zone")
@@ -66,7 +66,7 @@ def read_dates(text: pa.Array) -> np.ndarray:
     else:
         seconds += _date_seconds(date)
     seconds -= _each(zone, _zone_seconds, f"has an unknown or ambiguous zone; {_USE_SECONDS}")
-    require(np.abs(seconds) <= LAST_SECOND, "is out of range")
+    _require(np.abs(seconds) <= LAST_SECOND, "is out of range")
     fraction = pc.utf8_rpad(parts.field("fraction"), 9, "0").cast(pa.int64())
     return seconds * SECOND + numbers(fraction)
 
@@ -109,5 +109,5 @@ def _date_seconds(dates: Coded) -> np.ndarray:
             failures.append(failure)
     if not readings:
         raise max(failures, key=lambda failure: failure.row)
-    require(readings[0] == readings[-1], "may be day/month or month/day; write it as 2024-12-31")
+    _require(readings[0] == readings[-1], "may be day/month or month/day; write it as 2024-12-31")
     return readings[0]

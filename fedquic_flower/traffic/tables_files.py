@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 class _Rewound(io.RawIOBase):
     """A stream with its first bytes put back, since a pipe cannot seek."""
 
-    def __init__(self, head: bytes, rest: Any) -> None:
+    def __init__(self, head: bytes | bytearray, rest: Any) -> None:
         self._head, self._rest = io.BytesIO(head), rest
 
     def readable(self) -> bool:
@@ -42,6 +42,23 @@ class _Rewound(io.RawIOBase):
         data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
+
+
+class _Text(io.RawIOBase):
+    """Valid UTF-8 for Arrow, with the counts that show a quote swallowing the later rows."""
+
+    def __init__(self, raw: _Rewound) -> None:
+        self._text = io.TextIOWrapper(io.BufferedReader(raw), "utf-8", "replace")
+        self.lines = self.quotes = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = _BLOCK_BYTES) -> bytes:
+        text = self._text.read(size // 4)  # a character takes up to four bytes
+        self.lines += text.count("\n")
+        self.quotes += text.count('"')
+        return text.encode()
 
 
 def open_columns(file: BinaryIO, label_column: str | None, name: str) -> Columns:
@@ -151,10 +168,11 @@ def _text_columns(head: bytearray, rest: Any, label_column: str | None, name: st
     # Plain names stand in for the header's, which may repeat or be in another encoding.
     numbered = separator.join(map(str, range(len(headers)))).encode() + b"\n"
     body = head[sum(map(len, lines[: header_index + 1])) :]
+    text = _Text(_Rewound(numbered + body, rest))
     batches, rows, size = [], 0, 0
     try:
         reader = pyarrow.csv.open_csv(
-            io.BufferedReader(_Rewound(numbered + body, rest)),
+            text,
             pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -171,9 +189,9 @@ def _text_columns(head: bytearray, rest: Any, label_column: str | None, name: st
     except pa.ArrowInvalid as error:
         if ragged:
             raise ragged_error() from error
-        if "UTF8" in str(error):
-            raise FedQuicError(f"{name}: not UTF-8 text; save it as CSV UTF-8") from error
         raise
+    if text.quotes % 2 and text.lines > 1 + rows + len(dropped):
+        raise FedQuicError(f"{name}: a cell opens a quote and never closes it")
     if ragged:
         last = ragged[0].number == 1 + rows + len(dropped) and "\n" not in ragged[0].text
         if not (last and rows and ragged[0].actual_columns < len(headers)):

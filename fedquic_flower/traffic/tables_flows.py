@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +14,13 @@ from fedquic_flower.traffic.tables_columns import Coded, Columns
 
 Endpoint = tuple[str, int]  # an address, and a port or 0
 
-_UPSTREAM = (
-    "1 1-0 true up uplink upstream ul out outgoing outbound fwd forward c2s client-to-server"
-)
+_UPSTREAM = "1 true up uplink upstream ul out outgoing outbound fwd forward c2s client-to-server"
 _DOWNSTREAM = (
-    "0 0-0 false down downlink downstream dl in incoming inbound bwd backward s2c server-to-client"
+    "0 false down downlink downstream dl in incoming inbound bwd backward s2c server-to-client"
 )
 _DIRECTIONS = dict.fromkeys(_UPSTREAM.split(), 1) | dict.fromkeys(_DOWNSTREAM.split(), 0)
 _TRANSPORTS = {"6": "tcp", "17": "udp", "tcp": "tcp", "udp": "udp"}
+_NAMED_PORTS = {"http": 80, "https": 443, "domain": 53}
 _SYSTEM_PORTS = range(1, 1024)
 _DYNAMIC_PORTS = range(32768, 65536)
 
@@ -100,8 +100,8 @@ def _endpoints(columns: Columns, side: str) -> Coded:
         # With names resolved, Wireshark writes https or https(443).
         if digits := re.fullmatch(r"(?:.*\()?(\d{0,5})(?:\.0+|\))?", port):
             return int(digits[1] or 0)
-        if port in (names := {"http": 80, "https": 443, "domain": 53}):
-            return names[port]
+        if port in _NAMED_PORTS:
+            return _NAMED_PORTS[port]
         raise columns.error(ports.first_row(port), f"the port {port[:40]!r} is not a number")
 
     return _addresses(columns, side).beside(ports.map(number))
@@ -119,27 +119,33 @@ def _transports(columns: Columns, protocol: Coded) -> Coded:
 def _sent_by_client(ends: Coded, lengths: np.ndarray, protocol: Coded) -> np.ndarray:
     """Tell the client of each pair of endpoints, from evidence that row order does not change."""
     is_dns = protocol.expand(lambda name: name == "dns", bool)
-    sent, asked = (
-        dict(zip(ends.values, np.bincount(ends.codes, weights).tolist(), strict=True))
-        for weights in (lengths, lengths * is_dns)
-    )
+    mean_length = _mean_lengths(ends, lengths, slice(None))
+    mean_dns_length = _mean_lengths(ends, lengths, is_dns)
     hosts = {frozenset((sender[0], receiver[0])) for sender, receiver in ends.values}
     peers = Counter(address for pair in hosts for address in pair)
 
     def like_a_server(end: Endpoint, other: Endpoint) -> tuple[object, ...]:
         address, port = end
+        dns_both_ways = (other, end) in mean_dns_length
         return (
+            port == _NAMED_PORTS["https"],
             port in _SYSTEM_PORTS,
-            not _is_private(address),
             port not in _DYNAMIC_PORTS,
+            not _is_private(address),
             -port,
             -peers[address],  # the host where the capture was made talks to many
-            asked.get((end, other), 0),  # DNS answers are longer than their questions
-            sent.get((end, other), 0),
+            dns_both_ways and mean_dns_length.get((end, other), 0),  # answers outgrow questions
+            mean_length.get((end, other), 0),
             address,
         )
 
     return ends.expand(lambda pair: like_a_server(*pair) < like_a_server(*pair[::-1]), np.int8)
+
+
+def _mean_lengths(ends: Coded, lengths: np.ndarray, rows: np.ndarray | slice) -> dict[Any, float]:
+    packets = np.bincount(ends.codes[rows])
+    sizes = np.bincount(ends.codes[rows], lengths[rows])
+    return {ends.values[code]: sizes[code] / packets[code] for code in np.flatnonzero(packets)}
 
 
 @lru_cache(1 << 16)

@@ -11,8 +11,8 @@ from fedquic_flower.traffic.tables_columns import CHOSEN_LABEL, Coded, Columns
 
 QUIC, _NOT_QUIC = QUIC_CLASSES.index("quic"), QUIC_CLASSES.index(OTHER)
 _MAX_NAME = 200
-_YES = {"1", "1-0", "true", "yes"}
-_NO = {"0", "0-0", "false", "no", OTHER, "non-quic", "not-quic", "nonquic", "tcp"}
+_YES = {"1", "true", "yes"}
+_NO = {"0", "false", "no", OTHER, "non-quic", "not-quic", "nonquic", "tcp"}
 _QUIC_NAME = re.compile(r"(eth-|sll-|raw-|null-).*-g?quic(-.*)?|[gi]?quic(-?v?\d+)?|http-?3|doq")
 _BARE_UDP = re.compile(r"17|(.*-)?udp(-data)?")
 _SILENT = {"", UNKNOWN, "ipv4", "ipv6"}  # Wireshark shows fragments as bare IP
@@ -26,7 +26,7 @@ def service_labels(columns: Columns) -> tuple[np.ndarray, list[str]]:
     for text in texts.values:
         if len(text) > _MAX_NAME:
             raise columns.error(texts.first_row(text), f"a label of over {_MAX_NAME} characters")
-    names = texts.map(lambda text: class_name(re.sub(r"^(\d+)\.0$", r"\1", text)))
+    names = texts.map(_label_name)
     classes = sorted(set(names.values) - {"", UNKNOWN})
     if len(classes) > MAX_CLASSES:
         raise FedQuicError(
@@ -41,10 +41,11 @@ def quic_labels(columns: Columns, protocol: Coded, flows: Coded) -> np.ndarray:
     """Return each row's index into QUIC_CLASSES, from a label column or else the protocol."""
     names = protocol
     for role in filter(columns.has, (CHOSEN_LABEL, "quic", "label")):
-        labels = columns.coded(role).map(class_name)
+        labels = columns.coded(role).map(_label_name)
         said = set(labels.values) - _SILENT
-        # A column of services says nothing about QUIC.
-        if said and (said <= _YES | _NO or any(map(_is_quic, said))):
+        # A column of services says nothing about QUIC, even if they are 0 and 1 or `other`.
+        yes_or_no = said <= _YES | _NO and (role != "label" or not columns.has("protocol"))
+        if said and (yes_or_no or any(map(_is_quic, said))):
             names = labels.map(lambda name: "quic" if name in _YES else name)
             break
 
@@ -61,6 +62,11 @@ def quic_labels(columns: Columns, protocol: Coded, flows: Coded) -> np.ndarray:
         bare = names.expand(lambda name: bool(_BARE_UDP.fullmatch(name)), bool)
         label[bare & only_quic[flows.codes]] = QUIC
     return label
+
+
+def _label_name(text: str) -> str:
+    text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)  # pandas writes 1.0 in a column with gaps
+    return "" if text == str(NO_LABEL) else class_name(text)
 
 
 def _is_quic(name: str) -> bool:

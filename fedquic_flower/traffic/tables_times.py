@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from fedquic_flower.traffic.packets import SECOND
 from fedquic_flower.traffic.tables_columns import MISSING, TIME_ROLES, Columns, flags, numbers
-from fedquic_flower.traffic.tables_dates import LAST_SECOND, BadTime, read_dates, require
+from fedquic_flower.traffic.tables_dates import LAST_SECOND, BadTime, read_dates
 
 NO_TIME = np.iinfo(np.int64).min
 
 # Decimal places from each unit down to a nanosecond.
 _PLACES = {"s": 9, "ms": 6, "us": 3, "ns": 0}
 _EARLIEST_UNIX_SECOND = 1e8  # 1973: a later time shows its unit by its size
+_SPREADSHEET_DAYS = range(40_000, 55_000)  # 2009 to 2050
 _SPACES = " '\u00a0\u202f"
 _BLANK = "^(" + "|".join(map(re.escape, MISSING)) + ")$"
 
@@ -62,7 +63,7 @@ def _nanoseconds(column: pa.Array | pa.ChunkedArray, unit: str) -> np.ndarray:
     text = _with_decimal_point(column)
     rough = numbers(text.cast(pa.float64()))
     places = _places(rough, unit)
-    _refuse_rounded(text, rough)
+    _refuse_spreadsheet_damage(text, rough, unit)
     # Decimals keep the digits that a float64 drops from a Unix time.
     exact = pc.cast(text, pa.decimal128(38, places), safe=False)
     return np.frombuffer(exact.buffers()[1], np.int64, 2 * len(exact))[::2].copy()
@@ -114,10 +115,15 @@ def _with_decimal_point(text: pa.Array) -> pa.Array:
     raise BadTime(max(failures), "is not a number of seconds, or not written like the others")
 
 
-def _refuse_rounded(text: pa.Array, rough: np.ndarray) -> None:
-    if rough.max() >= _EARLIEST_UNIX_SECOND:
-        short = pc.match_substring_regex(text, r"^\d\.?\d{0,8}[eE]\+?\d+$")
-        require(
-            ~flags(short) if flags(short).mean() > 0.5 else np.ones(1, bool),
-            "has lost its last digits, as in a spreadsheet; export the table again",
+def _refuse_spreadsheet_damage(text: pa.Array, rough: np.ndarray, unit: str) -> None:
+    least, most = rough.min(), rough.max()
+    if most >= _EARLIEST_UNIX_SECOND:
+        rounded = flags(pc.match_substring_regex(text, r"^\d\.?\d{0,8}[eE]\+?\d+$"))
+        if rounded.mean() > 0.5:
+            raise BadTime(int(rounded.argmax()), "has lost its last digits; export it again")
+    elif not unit and int(least) in _SPREADSHEET_DAYS and 0 < most - least < 1:
+        raise BadTime(
+            0,
+            "looks like a spreadsheet's count of days; save it as a date and time, "
+            "or call the column time_s if it is seconds",
         )
