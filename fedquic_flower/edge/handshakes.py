@@ -30,4 +30,4 @@ def columns_of(model: Model, shown: Sequence[str]) -> np.ndarray:
     else:  # the flow may well be of a class that the table has no names for
         foreign = NO_LABEL
     own = {name: column for column, name in enumerate(model.classes)}
-    return np.array([*(own.get(name, foreign) for name in shown), NO_LABEL])
+    return np.array([*(own.get(name, foreign) for name in shown), NO_LABEL], np.int16)

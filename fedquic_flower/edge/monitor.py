@@ -27,6 +27,8 @@ from fedquic_flower.traffic.settings import ReadSettings
 
 log = logging.getLogger(__name__)
 
+_ROWS_AT_ONCE = 1 << 15  # so that a flood of flows takes no second copy of its estimates
+_TOTALS = np.dtype([(name, np.int64) for name in ("start", "packets", "bytes")])
 _DRAIN_SECONDS = 0.5  # Ctrl-C also reaches the program that feeds the pipe, which has last words
 
 
@@ -38,18 +40,23 @@ class Estimates:
     named: np.ndarray  # of each row: the column that its handshake gives, or NO_LABEL
     unit: str
 
-    @cached_property
-    def best(self) -> np.ndarray:
-        """Each row's shares: by its handshake if one was seen, or else by the model."""
-        rows = np.flatnonzero(self.named != NO_LABEL)
-        best = self.windows.values.copy()
-        best[rows] = 0
-        best[rows, self.named[rows]] = 1
+    def best(self, rows: slice = slice(None)) -> np.ndarray:
+        """Return the rows' shares: by a handshake if one was seen, or else by the model."""
+        best, named = self.windows.values[rows].copy(), self.named[rows]
+        overridden = np.flatnonzero(named != NO_LABEL)
+        best[overridden] = 0
+        best[overridden, named[overridden]] = 1
         return best
 
     @cached_property
     def link(self) -> LinkShares:
-        return link_shares(self.windows.rows, self.best, self.unit)
+        rows = self.windows.rows
+        cuts = [slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(rows), _ROWS_AT_ONCE)]
+        parts = [link_shares(rows[cut], self.best(cut), self.unit) for cut in cuts]
+        if len(parts) == 1:
+            return parts[0]
+        *totals, shares = map(np.concatenate, zip(*parts, strict=True))
+        return link_shares(np.rec.fromarrays(totals, _TOTALS), shares, self.unit)
 
 
 class Monitor:

@@ -48,15 +48,15 @@ class FlowTable:
         monitor.on_opened = self._book.add
 
     def __call__(self, estimates: Estimates) -> Table:
-        rows = estimates.windows.rows
+        rows, best = estimates.windows.rows, estimates.best()
         return {
             "time": rows["start"],
             "flow": rows["flow"],
             **endpoints.describe(self._book.look_up(rows)),
             "packets": rows["packets"],
             "bytes": rows["bytes"],
-            "class": self._classes[estimates.best.argmax(axis=1)],
-            "confidence": estimates.best.max(axis=1),
+            "class": self._classes[best.argmax(axis=1)],
+            "confidence": best.max(axis=1),
             "evidence": evidence(estimates.named != NO_LABEL),
         }
 

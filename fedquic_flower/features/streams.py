@@ -18,7 +18,6 @@ ROW = np.dtype(
     [
         ("start", np.int64),
         ("flow", np.int64),
-        ("last", np.int64),
         ("packets", np.int64),
         ("bytes", np.int64),
         ("first_packet", np.int32),
@@ -87,7 +86,6 @@ def _assign(
         stream.last = time[i]
         row_of[i] = stream.row - rows_before
         row = rows[row_of[i]]
-        row.last = time[i]
         row.packets += 1
         row.bytes += length[i]
         if label[i] != NO_LABEL and not blind:
@@ -124,4 +122,5 @@ class StreamTable:
             gap,
         )
         self._rows_before += count
-        return Assignment(rows[:count].copy(), row, gap)
+        rows.resize(count, refcheck=False)
+        return Assignment(rows, row, gap)

@@ -2,29 +2,56 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
+import numba
 import numpy as np
 
 from fedquic_flower.features import histograms, percentiles
 from fedquic_flower.features.clock import WindowClock
-from fedquic_flower.features.streams import Assignment, StreamTable
+from fedquic_flower.features.streams import StreamTable
 from fedquic_flower.traffic.packets import SECOND, Packets
 
 FEATURE_SETS = {"percentiles": percentiles.NAMES, "histograms": histograms.NAMES}
-# Features exist for so many rows at a time, which bounds the memory that a flood of flows takes.
-_ROWS_AT_ONCE = 16_384
+# Features exist for so many rows at a time: that bounds their memory, and keeps them in cache.
+_ROWS_AT_ONCE = 1024
 
 Reducer = Callable[[np.ndarray], np.ndarray]
+
+
+def positions(features: Sequence[str], feature_set: str) -> np.ndarray:
+    """Where the features stand in their set."""
+    return np.array([FEATURE_SETS[feature_set].index(name) for name in features], np.uint16)
 
 
 @dataclass(frozen=True)
 class Windows:
     """Whole windows, in time order, with a row for each stream that had a packet in each."""
 
-    rows: np.ndarray  # of streams.ROW: start, flow, last (time), packets, bytes, label (the latest)
+    rows: np.ndarray  # of streams.ROW: start, flow, packets, bytes, label (the latest)
     values: np.ndarray  # what the builder's reducer made of each row's features
     packets: Packets
     row: np.ndarray  # of each packet
+
+
+@numba.njit(cache=True, nogil=True)
+def _group(
+    groups: int, row: np.ndarray, length: np.ndarray, direction: np.ndarray, gap: np.ndarray
+) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """Sort packets, stably, into groups of _ROWS_AT_ONCE rows, and number rows within each."""
+    bounds = np.zeros(groups + 1, np.int64)
+    for r in row:
+        bounds[r // _ROWS_AT_ONCE + 1] += 1
+    bounds = np.cumsum(bounds)
+    free = bounds.copy()
+    rows, lengths = np.empty_like(row), np.empty_like(length)
+    directions, gaps = np.empty_like(direction), np.empty_like(gap)
+    for i in range(len(row)):
+        group = row[i] // _ROWS_AT_ONCE
+        at, free[group] = free[group], free[group] + 1
+        rows[at], lengths[at] = row[i] % _ROWS_AT_ONCE, length[i]
+        directions[at], gaps[at] = direction[i], gap[i]
+    return bounds, (rows, lengths, directions, gaps)
 
 
 class WindowBuilder:
@@ -44,7 +71,7 @@ class WindowBuilder:
         self.use(features, reduce)
 
     def use(self, features: Sequence[str], reduce: Reducer) -> None:
-        """Describe windows by these features, all of one set, from now on. Pasts are kept."""
+        """Describe windows by these features, all of one set, from now on."""
         self._reduce = reduce
         self._nine = [percentiles.NAMES.index(n) for n in features if n in percentiles.NAMES]
         if not self._nine:
@@ -69,23 +96,27 @@ class WindowBuilder:
         yield from self.finish()
 
     def _build(self, packets: Packets) -> Windows:
-        assigned = self._streams.assign(packets)
-        values = [
-            self._reduce(self._describe(packets, assigned, first))
-            for first in range(0, len(assigned.rows), _ROWS_AT_ONCE)
-        ]
-        return Windows(assigned.rows, np.concatenate(values), packets, assigned.row)
+        rows, row, gap = self._streams.assign(packets)
+        columns = row, packets.length, packets.direction, gap
+        if len(rows) <= _ROWS_AT_ONCE:
+            return Windows(rows, self._reduce(self._describe(rows, *columns)), packets, row)
+        bounds, grouped = _group(-(-len(rows) // _ROWS_AT_ONCE), *columns)
+        for group, (low, high) in enumerate(pairwise(bounds)):
+            theirs = slice(group * _ROWS_AT_ONCE, (group + 1) * _ROWS_AT_ONCE)
+            part = self._reduce(self._describe(rows[theirs], *(c[low:high] for c in grouped)))
+            if group == 0:
+                values = np.empty((len(rows), *part.shape[1:]), part.dtype)
+            values[theirs] = part
+        return Windows(rows, values, packets, row)
 
-    def _describe(self, packets: Packets, assigned: Assignment, first: int) -> np.ndarray:
-        rows = assigned.rows[first : first + _ROWS_AT_ONCE]
-        columns = [assigned.row, packets.length, packets.direction, assigned.gap]
-        if len(rows) < len(assigned.rows):
-            end = np.searchsorted(packets.time, rows["last"].max(), "right")
-            span = slice(rows["first_packet"][0], end)
-            theirs = (assigned.row[span] >= first) & (assigned.row[span] < first + len(rows))
-            columns = [column[span][theirs] for column in columns]
-            columns[0] -= first
-        row, length, direction, gap = columns
+    def _describe(
+        self,
+        rows: np.ndarray,
+        row: np.ndarray,
+        length: np.ndarray,
+        direction: np.ndarray,
+        gap: np.ndarray,
+    ) -> np.ndarray:
         if self._nine:
             return percentiles.describe(row, length, gap)[:, self._nine]
         return self._histograms.describe(self._recipes, rows, row, length, direction, gap)
