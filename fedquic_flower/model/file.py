@@ -83,15 +83,17 @@ def load_model(path: str | Path) -> Model:
 
 
 def _check(model: Model, arrays: dict[str, np.ndarray]) -> None:
-    inputs, outputs = len(model.features), len(model.columns)
-    hidden = model.network.hidden_bias.size
+    inputs, hidden = len(model.features), model.network.hidden_bias.size
+    heads, outputs = model.network.output_bias.shape
+    if heads not in (1 + model.per_flow, 2) or outputs - len(model.classes) not in (0, 1):
+        raise ValueError("its output layer does not fit its classes")
     shapes = {
         "mean": (inputs,),
         "scale": (inputs,),
         "hidden_weight": (inputs, hidden),
         "hidden_bias": (hidden,),
-        "output_weight": (2, hidden, outputs),
-        "output_bias": (2, outputs),
+        "output_weight": (heads, hidden, outputs),
+        "output_bias": (heads, outputs),
     }
     for name, shape in shapes.items():
         if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():

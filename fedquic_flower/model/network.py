@@ -1,17 +1,29 @@
 """The one-hidden-layer network as plain arrays, and its forward pass in NumPy."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 # Scaled inputs are clipped, so that a link far busier than any in training stays in range.
 INPUT_LIMIT = 6.0
+_LEAST_SCALE = 0.05  # a bin that was empty in training must not shout when it fills
+_TYPICAL = (0.0, 0.25)  # mean and scale, where there is no row to measure them on
 
 
 @dataclass(frozen=True)
 class Scaling:
     mean: np.ndarray
     scale: np.ndarray
+
+    @staticmethod
+    def of(features: np.ndarray) -> "Scaling":
+        """Standardise as these rows need, in numbers that two bytes hold."""
+        if not len(features):
+            return Scaling(*(np.full(features.shape[1], x, np.float32) for x in _TYPICAL))
+        mean = features.mean(axis=0, dtype=np.float64)
+        scale = features.std(axis=0, dtype=np.float64).clip(_LEAST_SCALE)
+        return Scaling(*(x.astype(np.float16).astype(np.float32) for x in (mean, scale)))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         scaled = np.subtract(features, self.mean, dtype=np.float32)
@@ -24,20 +36,41 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Network:
-    """inputs -> ReLU layer -> softmax over the classes and, last, `unknown`.
+    """inputs -> ReLU layer -> softmax over the classes and, if the model can decline, `unknown`.
 
-    The output layer has two heads: 0 judges single flows, and 1 whole links.
+    The output layer's last head judges whole links. A first one, if there are two, judges flows.
     """
 
     hidden_weight: np.ndarray  # inputs x hidden
     hidden_bias: np.ndarray  # hidden
-    output_weight: np.ndarray  # 2 x hidden x outputs
-    output_bias: np.ndarray  # 2 x outputs
+    output_weight: np.ndarray  # heads x hidden x outputs
+    output_bias: np.ndarray  # heads x outputs
+
+    @staticmethod
+    def random(
+        inputs: int, hidden: int, heads: int, outputs: int, rng: np.random.Generator
+    ) -> "Network":
+        return Network(
+            rng.standard_normal((inputs, hidden), np.float32) / inputs**0.5,
+            np.zeros(hidden, np.float32),
+            rng.standard_normal((heads, hidden, outputs), np.float32) * (0.1 / hidden**0.5),
+            np.zeros((heads, outputs), np.float32),
+        )
+
+    @staticmethod
+    def from_vector(vector: np.ndarray, inputs: int, heads: int, outputs: int) -> "Network":
+        hidden = (len(vector) - heads * outputs) // (inputs + 1 + heads * outputs)
+        shapes = [(inputs, hidden), (hidden,), (heads, hidden, outputs), (heads, outputs)]
+        parts = np.split(vector.astype(np.float32), np.cumsum([*map(math.prod, shapes[:-1])]))
+        return Network(*map(np.reshape, parts, shapes))
+
+    def vector(self) -> np.ndarray:
+        return np.concatenate([array.ravel() for array in vars(self).values()])
 
     def probabilities(self, inputs: np.ndarray, blind: bool) -> np.ndarray:
         hidden = inputs @ self.hidden_weight
         hidden += self.hidden_bias
         np.maximum(hidden, 0, out=hidden)
-        logits = hidden @ self.output_weight[int(blind)] + self.output_bias[int(blind)]
+        logits = hidden @ self.output_weight[-int(blind)] + self.output_bias[-int(blind)]
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)

@@ -1,11 +1,12 @@
 """Whole flows held in memory, and the links that are made by laying them over each other."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from fedquic_flower.traffic.packets import SECOND, Packets
+from fedquic_flower.traffic.packets import NO_LABEL, SECOND, Packets
 
 _BATCH = 1 << 19
 
@@ -24,7 +25,7 @@ class Flows:
         if (flow[1:] < flow[:-1]).any():
             packets = packets[np.argsort(flow, kind="stable")]
             flow, time = packets.flow, packets.time
-        bounds = np.r_[0, np.flatnonzero(flow[1:] != flow[:-1]) + 1, len(flow)]
+        bounds = np.r_[0, np.flatnonzero(flow[1:] != flow[:-1]) + 1, len(flow)][: len(flow) + 1]
         steps_back = np.setdiff1d(np.flatnonzero(time[1:] < time[:-1]) + 1, bounds)
         if len(steps_back):
             order = np.arange(len(flow))
@@ -40,17 +41,27 @@ class Flows:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.diff(self.bounds)
 
-    @property
+    @cached_property
     def starts(self) -> np.ndarray:
         return self.packets.time[self.bounds[:-1]]
 
-    @property
+    @cached_property
     def durations(self) -> np.ndarray:
         return self.packets.time[self.bounds[1:] - 1] - self.starts
+
+    def labels(self) -> np.ndarray:
+        """The label that most of each flow's labelled packets have."""
+        flow, label = self.packets.flow, self.packets.label
+        runs = np.union1d(self.bounds, np.flatnonzero(label[1:] != label[:-1]) + 1)
+        return majority_labels(flow[runs[:-1]], label[runs[:-1]], np.diff(runs), len(self))
+
+    def relabelled(self, label: np.ndarray) -> "Flows":
+        """Return the flows with this label for each packet."""
+        return Flows(replace(self.packets, label=label), self.bounds)
 
     def link(self, chosen: np.ndarray, starts: np.ndarray) -> Iterator[Packets]:
         """Yield the link on which flow chosen[i] begins at starts[i] and has the number i."""
@@ -85,3 +96,15 @@ def random_starts(
     """Start times at which about `concurrency` of the flows are under way at any moment."""
     span = max(durations.sum() / concurrency, SECOND)
     return rng.integers(0, int(span) // 1000, len(durations)) * 1000
+
+
+def majority_labels(
+    flow: np.ndarray, label: np.ndarray, traffic: np.ndarray, flows: int
+) -> np.ndarray:
+    """Give each flow the label that most of its labelled traffic has, or NO_LABEL."""
+    seen = label != NO_LABEL
+    pairs, pair = np.unique(flow[seen] << 16 | label[seen], return_inverse=True)
+    rising = pairs[np.argsort(np.bincount(pair, traffic[seen]), kind="stable")]
+    labels = np.full(flows, NO_LABEL, np.int16)
+    labels[rising >> 16] = rising & 0xFFFF
+    return labels

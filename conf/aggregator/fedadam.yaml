@@ -1,0 +1,2 @@
+_target_: flwr.serverapp.strategy.FedAdam
+eta: 0.01

@@ -1,0 +1,1 @@
+_target_: flwr.serverapp.strategy.FedAvg

@@ -1,0 +1,2 @@
+_target_: flwr.serverapp.strategy.FedAvgM
+server_momentum: 0.3

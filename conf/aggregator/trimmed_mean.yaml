@@ -1,0 +1,2 @@
+_target_: flwr.serverapp.strategy.FedTrimmedAvg
+beta: 0.2

@@ -1,0 +1,4 @@
+# @package _global_
+target: quic
+data:
+  name: requet

@@ -1,0 +1,2 @@
+name: inline
+address: null

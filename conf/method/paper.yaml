@@ -1,0 +1,28 @@
+# @package _global_
+defaults:
+  - standard
+  - _self_
+
+method:
+  name: paper
+  features: percentiles
+  per_flow: false
+  remixes: []
+  unknown: 0.0
+  server_steps: 9000
+  server_rate: 0.02
+  named: false
+  pooled: false
+  selection:
+    information: binned
+    price: 0.005
+    steps: 3
+    masks: 20
+    rounds: 12
+    every: 1
+  merge: 0.5
+  momentum: 0.0
+  refresh_steps: 0
+  screen: false
+  guard: false
+  rounds: 20

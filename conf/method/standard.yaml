@@ -1,0 +1,50 @@
+# @package _global_
+method:
+  name: standard
+  features: histograms  # or the paper's nine, `percentiles`
+  per_flow: true        # learn to judge single flows as well as whole links
+  hidden: 64
+  batch_size: 256
+  # Each party also overlays its flows afresh, once at each of these concurrencies.
+  remixes: [3, 3, 3, 3, 30]
+  vary: 0.0             # the part of remixed flows that are thinned, cropped and resized
+  unknown: 0.05         # the weight of made-up strange flows, which teach the model to decline
+
+  # Step 0
+  server_steps: 3000
+  server_rate: 0.003
+
+  # Step 1
+  named: true           # flows that a handshake names get hard labels
+  pooled: true          # soft labels are pooled over each flow
+  confidence: 0.8       # the least at which a pooled label is used
+
+  # Steps 2 and 3
+  selector: cross_entropy  # or, at the server: anova, cmim, disr, mrmr
+  selection:
+    information: gaussian  # or binned, for a few features
+    price: 0.0003       # of a feature, as a part of all the information to be had
+    steps: 10           # per round
+    masks: 40           # per step
+    rounds: 3           # at most, if the vector does not settle sooner
+    every: null         # select again after so many model rounds
+    size: null          # for a ranker; null takes the size that cross-entropy finds
+    preselect: null     # Step 0 uses only the features that the server's own search finds at this price
+
+  # Step 4
+  local_epochs: 1.0
+  local_rate: 0.003
+
+  # Step 5
+  merge: 1.0            # global = (1 - merge) global + merge average
+  momentum: 0.5
+  refresh_steps: 50     # the server trains on its own labels after each merge
+  screen: true          # limit what any one gateway's update and count can do
+  guard: true           # keep a model only if held-out labels say that it is no worse
+  holdout: 0.15         # the part of each party's labels that the guard or wanted_error reads
+  bits: 32              # of each weight sent: 32 or 8
+
+  # The loop ends at the first of these.
+  wanted_error: null
+  min_change: 0.01
+  rounds: 12

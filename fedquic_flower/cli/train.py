@@ -1,0 +1,26 @@
+"""`fedquic train`"""
+
+import argparse
+
+from fedquic_flower.offline import stay_offline
+
+EXAMPLE = "fedquic train data=ucdavis data.path=pretraining.zip method=paper gateways=10"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="SETTING=VALUE", help="Hydra overrides")
+    parser.add_argument(
+        "--settings", action="store_true", help="print every setting as the run would have it"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    stay_offline()
+    from fedquic_flower.experiments.compose import compose_settings, settings_to_yaml
+
+    settings = compose_settings(arguments.overrides)
+    if arguments.settings:
+        return print(settings_to_yaml(settings), end="")
+    from fedquic_flower.experiments.run import train
+
+    train(settings)

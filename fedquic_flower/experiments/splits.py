@@ -1,0 +1,64 @@
+"""Who gets which flows or captures. Each function takes and returns their numbers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedquic_flower.seeds import generator
+
+_SCORED_PART = 0.2
+
+
+class Split(NamedTuple):
+    test: np.ndarray
+    server: np.ndarray
+    rest: np.ndarray
+
+
+def draw(
+    units: np.ndarray, group: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw wanted[g] of each group g's units; return them and the others."""
+    shuffled = rng.permutation(units)
+    drawn = [shuffled[group[shuffled] == g][:count] for g, count in enumerate(wanted)]
+    chosen = np.sort(np.concatenate([units[:0], *drawn]))
+    return chosen, np.setdiff1d(units, chosen)
+
+
+def group_sizes(units: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return np.bincount(group[units], minlength=group.max(initial=0) + 1)
+
+
+def split(
+    group: np.ndarray, seed: int, server_share: float, server_count: int | None, validation: bool
+) -> Split:
+    """Set aside a fifth of each group, the same for every seed; then draw the server's part.
+
+    With `validation`, that fifth is dropped unseen and a second one takes its place.
+    """
+    rest = np.arange(len(group))
+    for purpose in ("test", "validation")[: 1 + validation]:
+        fifth = np.rint(group_sizes(rest, group) * _SCORED_PART).astype(int)
+        test, rest = draw(rest, group, fifth, generator(0, purpose))
+    sizes = group_sizes(rest, group)
+    if server_count is None:
+        wanted = np.ceil(sizes * server_share - 0.5).astype(int).clip(server_share > 0)
+    else:
+        wanted = np.full_like(sizes, server_count)
+    return Split(test, *draw(rest, group, wanted, generator(seed, "server")))
+
+
+def deal(
+    units: np.ndarray, group: np.ndarray, gateways: int, skew: float | None, seed: int
+) -> list[np.ndarray]:
+    """Share units out evenly, or each group by its own Dirichlet(skew) draw over the gateways."""
+    rng = generator(seed, "gateways")
+    shuffled = rng.permutation(units)
+    shuffled = shuffled[np.argsort(group[shuffled], kind="stable")]
+    owner = np.arange(len(units)) % gateways
+    if skew is not None:
+        for g in np.unique(group[units]):
+            theirs = group[shuffled] == g
+            parts = rng.dirichlet(np.full(gateways, skew))
+            owner[theirs] = rng.choice(gateways, theirs.sum(), p=parts)
+    return [np.sort(shuffled[owner == gateway]) for gateway in range(gateways)]

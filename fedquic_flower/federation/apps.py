@@ -1,0 +1,28 @@
+"""The two Flower apps. server_app.py gives the ServerApp its job, which lives a layer above."""
+
+import shlex
+from collections.abc import Callable
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.federation.client import make_client_app
+
+client_app = make_client_app()
+
+
+def make_server_app(job: Callable[[Grid, list[str]], object]) -> ServerApp:
+    """A ServerApp that calls `job` with its grid and the run config's Hydra overrides."""
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        try:
+            job(grid, shlex.split(str(context.run_config.get("overrides", ""))))
+        except (FedQuicError, OSError) as error:
+            if context.run_config:  # otherwise the caller is in this process, and prints it
+                print(f"fedquic: error: {error}", flush=True)
+            raise
+
+    return app

@@ -1,0 +1,100 @@
+"""The ClientApp: from a message to the gateway's step, and back."""
+
+import importlib
+import logging
+import time
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Context, Error, Message
+from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
+from threadpoolctl import threadpool_limits
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.federation import messages, parcels
+from fedquic_flower.federation.brief import Brief
+from fedquic_flower.federation.gateway import Gateway
+from fedquic_flower.federation.parcels import Parcel
+from fedquic_flower.federation.sites import RealSite, SimulatedSite
+from fedquic_flower.selection.cross_entropy import UNDECIDED
+
+log = logging.getLogger(__name__)
+
+
+def _site(context: Context, brief: Brief) -> RealSite | SimulatedSite:
+    config = context.node_config
+    if "captures" in config:
+        captures = tuple(map(Path, str(config["captures"]).splitlines()))
+        return RealSite(str(config["name"]), captures, Path(str(config["state"])))
+    if "partition-id" not in config or brief.simulation is None:
+        raise FedQuicError("the node has no `captures` setting, and is not part of a simulation")
+    return SimulatedSite.of(brief, int(config["partition-id"]))
+
+
+def _answer(kind: str, request: Parcel, site: RealSite | SimulatedSite, brief: Brief) -> Parcel:
+    examples = site.examples(brief)
+    if kind == messages.JOIN:
+        return {"count": 0}
+    if kind == messages.UPLOAD:
+        if isinstance(site, RealSite):
+            raise FedQuicError("a real gateway never uploads its rows")
+        return parcels.upload(examples)
+    gateway, model = Gateway(site.name, examples, brief), parcels.model_of(request, brief)
+    reply: Parcel = {"count": 0, "errors": gateway.errors(model).astype(np.float32)}
+    if kind == messages.SELECT:
+        merged = request.get("probabilities", np.full(len(brief.feature_set), UNDECIDED))
+        refined, reply["count"] = gateway.select(model, np.asarray(merged), int(request["round"]))
+        if refined is not None:
+            reply["probabilities"] = parcels.encode_probabilities(refined)
+    elif kind == messages.TRAIN:
+        changes, reply["count"] = gateway.train(model, int(request["round"]))
+        if changes is not None:
+            reply |= parcels.encode("changes", changes, brief.method.bits)
+    elif kind == messages.DELIVER:
+        site.receive(model)
+    return reply
+
+
+def _reply(message: Message, context: Context) -> Message:
+    kind, news = message.metadata.message_type, messages.from_records(message.content)
+    request = messages.from_records(context.state) | news
+    if "brief" not in request:
+        return Message(Error(ErrorCode.UNKNOWN, messages.NO_STATE), reply_to=message)
+    context.state = messages.to_records({k: request[k] for k in parcels.STANDING if k in request})
+    brief = Brief.from_json(str(request["brief"]))
+    site = _site(context, brief)
+    simulated = isinstance(site, SimulatedSite)
+    if simulated:
+        importlib.import_module("fedquic_flower.model.training")  # not part of a gateway's time
+    began = time.thread_time()
+    # One thread gives the same sums under every engine.
+    with threadpool_limits(1, "blas"):
+        reply = _answer(kind, request, site, brief)
+    if "brief" in news:
+        reply["name"] = site.name
+    if simulated and kind != messages.JOIN:
+        reply["cpu-seconds"] = time.thread_time() - began
+    return Message(messages.to_records(reply), reply_to=message)
+
+
+def handle(message: Message, context: Context) -> Message:
+    try:
+        return _reply(message, context)
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        if "captures" in context.node_config:
+            # An error's text can hold a file name or an address, which must not leave.
+            reason = "it failed, and its own log says why"
+            expected = isinstance(error, FedQuicError | OSError)
+            log.error("fedquic: error: %s", error, exc_info=not expected)
+        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
+
+
+def make_client_app() -> ClientApp:
+    app = ClientApp()
+    app.train()(handle)
+    app.evaluate()(handle)
+    for kind in (messages.JOIN, messages.SELECT, messages.UPLOAD, messages.DELIVER):
+        app.query(kind.removeprefix("query."))(handle)
+    return app

@@ -1,0 +1,85 @@
+"""A real gateway's captures as examples, named by their handshakes."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.features import links
+from fedquic_flower.features.examples import Examples
+from fedquic_flower.federation.brief import Brief
+from fedquic_flower.seeds import generator
+from fedquic_flower.traffic.inputs import find_inputs
+from fedquic_flower.traffic.link import open_link
+from fedquic_flower.traffic.names import NameTable
+from fedquic_flower.traffic.packets import NO_LABEL, OTHER
+from fedquic_flower.traffic.recordings import Recordings, read_recordings
+
+log = logging.getLogger(__name__)
+
+# A folder that tcpdump keeps filling would outgrow any memory, so only its newest files are read.
+MAX_CAPTURE_BYTES = 2 << 30
+
+
+def _newest(folders: Sequence[Path]) -> list[Path]:
+    files = []
+    for folder in folders:
+        if folder.is_dir() and not any(folder.iterdir()):
+            continue  # tcpdump has yet to start
+        for file in find_inputs([folder]):
+            with suppress(FileNotFoundError):  # rotated away just now
+                if (status := file.stat()).st_size:
+                    files.append((status.st_mtime, status.st_size, file))
+    files.sort(reverse=True)
+    before = np.cumsum([0, *(size for _, size, _ in files)])
+    kept = [
+        file
+        for (_, size, file), used in zip(files, before, strict=False)
+        if not used or used + size <= MAX_CAPTURE_BYTES
+    ]
+    if len(kept) < len(files):
+        log.warning("learning from the newest %d of %d files", len(kept), len(files))
+    return sorted(kept)
+
+
+def _read(files: list[Path], brief: Brief, names: NameTable | None) -> Recordings:
+    """Read the files as one link if they are one; else one by one, without the unreadable."""
+    with suppress(FedQuicError, OSError):
+        return read_recordings([files] if files else [], brief.target, brief.reading, names)
+    readable = []
+    for file in files:
+        try:
+            for _ in open_link([file], brief.target, brief.reading, names):
+                pass
+            readable.append([file])
+        except (FedQuicError, OSError) as error:
+            log.warning("passing over a file: %s", error)
+    if not readable:
+        raise FedQuicError("none of the files can be read")
+    return read_recordings(readable, brief.target, brief.reading, names)
+
+
+def _as_classes(shown: list[str], classes: tuple[str, ...]) -> np.ndarray:
+    """The run's class for each name that was read, and last for NO_LABEL."""
+    # Only a table that can name every class can say that a flow is none of them.
+    complete = set(classes) <= set(shown)
+    rest = classes.index(OTHER) if complete and OTHER in classes else NO_LABEL
+    known = [classes.index(name) if name in classes and name != OTHER else rest for name in shown]
+    return np.array([*known, NO_LABEL], np.int16)
+
+
+def own_examples(folders: Sequence[Path], name: str, brief: Brief) -> Examples:
+    names = NameTable.from_dict(brief.names, "the server's names") if brief.names else None
+    read = _read(_newest(folders), brief, names)
+    flows = read.flows.relabelled(
+        _as_classes(read.classes, brief.classes)[read.flows.packets.label]
+    )
+    party, labels, method = np.arange(len(flows)), flows.labels(), brief.method
+    plans = links.as_recorded(flows, party, read.recording)
+    plans += links.remixes(
+        flows, party, method.remixes, method.vary, generator(brief.seed, "links", name)
+    )
+    return links.examples_of(flows, party, labels, plans, brief.layout, brief.classes)

@@ -1,0 +1,191 @@
+"""The server's side of an exchange: who is there, what they hold, who answered in time."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Iterable, Sized
+from dataclasses import dataclass, field
+
+import numpy as np
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.federation.checks import fault_in
+from fedquic_flower.federation.messages import NO_STATE, from_records, to_records, wire_bytes
+from fedquic_flower.federation.parcels import STANDING, Parcel, payload_bytes
+from fedquic_flower.settings import GATEWAY_NAME, Federation
+
+log = logging.getLogger(__name__)
+
+_QUICK_POLL, _SLOW_POLL = 0.01, 0.25
+
+
+@dataclass
+class Cost:
+    rounds: int = 0
+    payload_bytes: int = 0
+    wire_bytes: int = 0
+    gateway_cpu_seconds: float = 0.0  # only simulated gateways tell
+
+
+@dataclass
+class _Request:
+    kind: str
+    parcel: Parcel  # whole, though only its news was sent
+
+
+@dataclass
+class Roster:
+    grid: Grid
+    settings: Federation
+    expected: int  # gateways
+    costs: dict[str, Cost] = field(default_factory=dict)
+    absences: list[dict[str, str]] = field(default_factory=list)
+    names: dict[int, str] = field(default_factory=dict)
+    missed_quorums: int = 0  # in a row
+    _asked: int = 0
+    _holds: dict[int, Parcel] = field(default_factory=dict)
+    _requests: dict[int, _Request] = field(default_factory=dict)
+    _faults: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def quorum(self) -> int:
+        return max(1, math.ceil(self.settings.quorum * self.expected))
+
+    def nodes(self) -> list[int]:
+        """The connected nodes, in an order that their random ids do not decide."""
+        return sorted(self.grid.get_node_ids(), key=self.name_of)
+
+    def name_of(self, node: int) -> str:
+        return self.names.get(node, f"node {node}")
+
+    def wait_for(self, wanted: int, patience: float) -> None:
+        """Wait for so many nodes, and settle for a quorum after `patience` seconds."""
+        began = time.monotonic()
+        while (present := len(self.nodes())) < wanted:
+            waited = time.monotonic() - began
+            if present >= self.quorum and waited > patience:
+                log.warning("going on with %d of %d gateways", present, wanted)
+                return
+            if waited > self.settings.join_seconds:
+                raise FedQuicError(
+                    f"too few gateways: {present} connected within {self.settings.join_seconds:g} "
+                    f"s (federation.join_seconds), and the quorum is {self.quorum} of {self.expected}"
+                )
+            time.sleep(_SLOW_POLL)
+
+    def address(self, kind: str, parcel: Parcel, nodes: Iterable[int], ttl: float) -> list[Message]:
+        """A message for each node, without the standing items that it already holds."""
+        messages = []
+        for node in nodes:
+            holds = self._holds.get(node, {})
+            news = {
+                name: value
+                for name, value in parcel.items()
+                if name not in holds or not np.array_equal(holds[name], value)
+            }
+            self._requests[node] = _Request(kind, parcel)
+            message = Message(to_records(news), node, kind, ttl=ttl)
+            self._count(kind, message, news)
+            messages.append(message)
+        return messages
+
+    def exchange(self, messages: Iterable[Message]) -> list[Message]:
+        """Send messages from `address`; return the replies that are in time and not errors."""
+        messages = list(messages)
+        self._faults, self._asked = {}, len(messages)
+        if not messages:
+            return []
+        kind, deadline = messages[0].metadata.message_type, messages[0].metadata.ttl
+        self.costs[kind].rounds += 1
+        # The name that a key was enrolled under cannot be forged, so it beats a claimed one.
+        self.names |= {info.node_id: info.name for info in self.grid.get_nodes() if info.name}
+        began, replies, waiting = time.monotonic(), [], self._push(messages)
+        while waiting and (waited := time.monotonic() - began) < deadline:
+            for reply in self.grid.pull_messages(list(waiting)):
+                # A dead node's error comes from the SuperLink, so the sender does not tell.
+                node = waiting.pop(reply.metadata.reply_to_message_id)
+                if not reply.has_error():
+                    replies.append(reply)
+                elif reply.error.reason == NO_STATE and self._holds.pop(node, None):
+                    again = self.address(kind, self._requests[node].parcel, [node], deadline)
+                    waiting |= self._push(again)
+                else:
+                    self._leave_out(node, reply.error.reason or "it failed")
+            if waiting:
+                time.sleep(min(max(waited / 20, _QUICK_POLL), _SLOW_POLL))
+        for node in waiting.values():
+            self._leave_out(node, f"no reply within {deadline:g} s")
+        return replies
+
+    def accept(self, replies: Iterable[Message], expected: Parcel | None) -> dict[str, Parcel]:
+        """Check the replies, and return the sound ones by gateway name, in that order."""
+        accepted: dict[str, Parcel] = {}
+        for reply in replies:
+            node = reply.metadata.src_node_id
+            request = self._requests[node]
+            try:
+                parcel = from_records(reply.content)
+            except Exception:  # whatever bytes came, they must not end the run
+                self._leave_out(node, "its reply cannot be read")
+                continue
+            if isinstance(seconds := parcel.pop("cpu-seconds", None), float) and 0 <= seconds < 1e6:
+                self.costs[request.kind].gateway_cpu_seconds += seconds
+            self._count(request.kind, reply, parcel)
+            fault = self._learn_name(node, parcel.get("name"))
+            if not fault and expected is not None:
+                fault = fault_in(parcel, expected)
+            if fault:
+                self._leave_out(node, fault)
+                continue
+            standing = {name: request.parcel[name] for name in request.parcel.keys() & STANDING}
+            self._holds[node] = self._holds.get(node, {}) | standing
+            accepted[self.names[node]] = parcel
+        return dict(sorted(accepted.items()))
+
+    def has_quorum(self, accepted: Sized) -> bool:
+        """Tell whether enough answered the last exchange. A second miss in a row ends the run."""
+        needed = min(max(math.ceil(self.settings.quorum * self._asked), 1), self._asked)
+        self.missed_quorums = 0 if len(accepted) >= needed else self.missed_quorums + 1
+        if self.missed_quorums > 1:
+            causes = "; ".join(sorted(set(self._faults.values())))
+            raise FedQuicError(
+                f"too few gateways: {len(accepted)} of {self._asked} answered, twice in a row, "
+                f"and the quorum is {needed}: {causes}"
+            )
+        return not self.missed_quorums
+
+    def _learn_name(self, node: int, claimed: object) -> str | None:
+        if node in self.names:
+            return None
+        if not isinstance(claimed, str) or not re.fullmatch(GATEWAY_NAME, claimed):
+            return "it gave no usable name"
+        if claimed in (self.names.get(other) for other in self.grid.get_node_ids()):
+            return f"another gateway is already named {claimed}"
+        self.names[node] = claimed
+        return None
+
+    def _push(self, messages: list[Message]) -> dict[str, int]:
+        # One at a time: a node that has just left gets no id, and the others' would shift.
+        waiting = {}
+        for message in messages:
+            node = message.metadata.dst_node_id
+            if ids := [sent for sent in self.grid.push_messages([message]) if sent]:
+                waiting[ids[0]] = node
+            else:
+                self._leave_out(node, "it is not connected")
+        return waiting
+
+    def _leave_out(self, node: int, cause: str) -> None:
+        name, cause = self.name_of(node), "".join(filter(str.isprintable, cause))[:500]
+        self._holds.pop(node, None)
+        self._faults[name] = cause
+        self.absences.append({"gateway": name, "kind": self._requests[node].kind, "cause": cause})
+        log.warning("%s is left out of this round: %s", name, cause)
+
+    def _count(self, kind: str, message: Message, parcel: Parcel) -> None:
+        cost = self.costs.setdefault(kind, Cost())
+        cost.payload_bytes += payload_bytes(parcel)
+        cost.wire_bytes += wire_bytes(message)
