@@ -14,9 +14,7 @@ EXAMPLE = """fedquic shares model.safetensors monday.pcap --output monday.csv
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     watching.add_model_and_inputs(parser)
     streams = parser.add_mutually_exclusive_group()
-    streams.add_argument(
-        "--blind", action="store_true", help="take the link as one stream, as inside a tunnel"
-    )
+    watching.add_blind_option(streams)
     streams.add_argument(
         "--flows", action="store_true", help="write each flow's class and confidence in each window"
     )

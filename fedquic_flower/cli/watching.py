@@ -29,6 +29,12 @@ def add_model_and_inputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_blind_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--blind", action="store_true", help="take the link as one stream, as inside a tunnel"
+    )
+
+
 def add_watching_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model-only", action="store_true", help="never let a handshake override the model"

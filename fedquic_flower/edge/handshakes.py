@@ -23,11 +23,9 @@ def nameable(model: Model, names: NameTable) -> tuple[str, ...]:
 
 def columns_of(model: Model, shown: Sequence[str]) -> np.ndarray:
     """Return the column for each label, and last for NO_LABEL. NO_LABEL leaves it to the model."""
-    if OTHER in model.classes:
-        foreign = model.columns.index(OTHER)
-    elif set(model.classes) <= set(shown):
-        foreign = model.columns.index(UNKNOWN)
-    else:  # the flow may well be of a class that the table has no names for
-        foreign = NO_LABEL
-    own = {name: column for column, name in enumerate(model.classes)}
+    own = {name: column for column, name in enumerate(model.classes) if name != OTHER}
+    # Unless the table has names for every class, a flow that it puts in none may be in one.
+    foreign = NO_LABEL
+    if own.keys() <= set(shown):
+        foreign = model.columns.index(OTHER if OTHER in model.classes else UNKNOWN)
     return np.array([*(own.get(name, foreign) for name in shown), NO_LABEL], np.int16)

@@ -113,6 +113,11 @@ class Monitor:
                 "%s packets came too late for their windows, and were left out",
                 f"{self.clock.stragglers:,}",
             )
+        if self.clock.clock_steps:
+            log.warning(
+                "the packets' clock was set back %d time(s), so times in the output go back too",
+                self.clock.clock_steps,
+            )
         if self.source.counts.evictions:
             log.warning(
                 "%s live flows were evicted and lost their past; a higher --max-flows keeps them",

@@ -12,6 +12,7 @@ _BLOCK_TIMEOUT = SECOND
 _MARGIN = SECOND // 10
 _POLL = round(IDLE_SECONDS * SECOND)
 _PROMPT = _POLL + SECOND // 50  # a delivery that is later than this was held back
+_SHORTEST_WAIT = SECOND // 500
 _DELIVERIES = 32  # that are remembered, so that a drifting clock is followed
 
 
@@ -34,10 +35,12 @@ class PipeClock:
         oldest, newest = int(arrival.packets.time.min()), int(arrival.packets.time.max())
         if newest < self._newest - STEP_BACK:
             self._offsets.clear()
-        if was_idle and self._is_present(arrival.came - newest):
-            self._delays.append(polled - oldest - min([0, *self._offsets]))
-        elif was_idle and self._offsets:
-            self._delays.append(polled - oldest - min(self._offsets))
+        references = [*self._offsets, *([0] if self._is_present(arrival.came - newest) else [])]
+        if references:
+            captured = oldest + min(references)
+            # On a busy pipe, a packet shows the delay only if we were already waiting for it.
+            if was_idle or arrival.asked + _SHORTEST_WAIT < captured <= polled:
+                self._delays.append(polled - captured)
         self._newest = max(self._newest, newest) if self._offsets else newest
         self._offsets.append(arrival.came - newest)
         self._delivered = polled

@@ -101,7 +101,7 @@ class Decisions:
 @dataclass(frozen=True)
 class Steered:
     outcomes: np.ndarray  # OUTCOME, of each row
-    trunk: np.ndarray  # that each packet had when it passed
+    lane: np.ndarray  # that each packet had when it passed
     decisions: Decisions
 
 
@@ -141,11 +141,11 @@ class Steering:
             *(rows, packets.time[rows["first_packet"]], vote, by_handshake, self._closes_after),
             *(policy.steady_packets, policy.steady_windows, self._flows, outcomes),
         )
-        earlier, later = self.trunk_of[outcomes["earlier"]], self.trunk_of[outcomes["lane"]]
-        trunk = later[windows.row]
+        earlier, later = outcomes["earlier"].copy(), outcomes["lane"].copy()
+        lane = later[windows.row]
         split = np.flatnonzero((earlier != later)[windows.row])
         early = split[packets.time[split] < outcomes["since"][windows.row[split]]]
-        trunk[early] = earlier[windows.row[early]]
+        lane[early] = earlier[windows.row[early]]
 
         row = np.flatnonzero(outcomes["next"] != outcomes["lane"])
         likeliest = (windows.values[row] * self._in_lane.T[vote[row]]).argmax(axis=1)
@@ -157,7 +157,7 @@ class Steering:
             confidence[row],
             by_handshake[row],
         )
-        return Steered(outcomes, trunk, decisions)
+        return Steered(outcomes, lane, decisions)
 
 
 class Tally:
@@ -175,8 +175,9 @@ class Tally:
 
     def record(self, estimates: Estimates, steered: Steered) -> None:
         trunks, lengths = len(self.packets), estimates.windows.packets.length
-        self.packets += np.bincount(steered.trunk, minlength=trunks)
-        self.bytes += np.bincount(steered.trunk, lengths, trunks).astype(np.int64)
+        trunk = self._trunk_of[steered.lane]
+        self.packets += np.bincount(trunk, minlength=trunks)
+        self.bytes += np.bincount(trunk, lengths, trunks).astype(np.int64)
         self.flows += int(steered.outcomes["is_new"].sum())
         changed = steered.outcomes[steered.decisions.row]
         first = changed["lane"] == UNDECIDED

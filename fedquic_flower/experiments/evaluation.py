@@ -92,7 +92,7 @@ class _Scorer:
             if self._labels not in ("auto", how):
                 raise FedQuicError(f"{files[0]}: it can be labelled by {how}, not {self._labels}")
             self._recordings[how] += 1
-            self._compare(link, shown)
+            self._compare(link, shown, self._columns(shown, how))
 
     def _read(self, files: list[Path]) -> tuple[Examples, list[str], str]:
         model, how = self._model, "handshake"
@@ -107,14 +107,19 @@ class _Scorer:
         def estimate(features: np.ndarray, blind: bool) -> np.ndarray:
             if blind == self._blind:
                 return model.estimate(features, blind)
-            return np.empty((len(features), 0), np.float32)
+            return np.zeros((len(features), len(model.columns)), np.float32)
 
         layout = Layout(model.features, model.window, model.unit, self._settings.max_flows)
         return tabulate(batches(), layout, source.classes, estimate), source.classes, how
 
-    def _compare(self, link: Examples, shown: list[str]) -> None:
+    def _columns(self, shown: list[str], how: str) -> np.ndarray:
+        # A column or a folder can name any class, so a label that is none of them is foreign.
+        could_name = () if how == "handshake" else self._model.classes
+        return columns_of(self._model, [*shown, *could_name])[[*range(len(shown)), NO_LABEL]]
+
+    def _compare(self, link: Examples, shown: list[str], columns: np.ndarray) -> None:
         classes = np.arange(len(self._model.classes))
-        as_class = columns_of(self._model, shown)[:, None] == classes  # the last row is NO_LABEL's
+        as_class = columns[:, None] == classes  # the last row is NO_LABEL's
         packets = np.bincount(link.window, link.packets)
         for name, count, is_own in zip(shown, packets @ link.truth, as_class.any(1), strict=False):
             if count and not is_own:

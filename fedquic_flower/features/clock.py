@@ -15,17 +15,32 @@ _NEVER = -(2**62)
 
 
 @numba.njit(cache=True, nogil=True)
-def _admit(time: np.ndarray, newest: int, closed: int) -> tuple[np.ndarray, int, int]:
-    """Mark the packets that are in time, up to a run that may be a step of the clock."""
+def _admit(
+    time: np.ndarray, newest: int, closed: int, more_to_come: bool
+) -> tuple[np.ndarray, int, int, bool]:
+    """Mark the packets that are in time, up to a step of the clock or a run that may be one.
+
+    Returns the marks, how many packets have one, the newest time, and whether a step follows.
+    """
     in_time = np.empty(len(time), np.bool_)
     behind = 0
     for i in range(len(time)):
         behind = behind + 1 if time[i] < newest - STEP_BACK else 0
         if behind == STEP_PACKETS:
-            return in_time, i + 1 - behind, newest
-        in_time[i] = time[i] >= max(newest - REORDER_ALLOWANCE, closed)
+            return in_time, i + 1 - behind, newest, True
+        earliest = max(newest - REORDER_ALLOWANCE, closed)
+        in_time[i] = time[i] >= earliest
+        if time[i] > newest + STEP_BACK and newest != _NEVER:
+            # If the clock goes on where it was, this one packet has a wrong time.
+            after = time[i + 1 : i + 1 + STEP_PACKETS]
+            if ((after >= earliest) & (after < time[i] - STEP_BACK)).all():
+                if len(after) == STEP_PACKETS:
+                    in_time[i] = False
+                    continue
+                if more_to_come:
+                    return in_time, i, newest, False
         newest = max(newest, time[i])
-    return in_time, len(time) - behind, newest
+    return in_time, len(time) - behind, newest, False
 
 
 class WindowClock:
@@ -42,34 +57,13 @@ class WindowClock:
         self._closed = _NEVER
         self._open: list[Packets] = []
         self._open_packets = 0
-        self._far_behind = Packets.join([])
+        self._in_doubt = Packets.join([])  # the latest few, if their times are far from the rest
 
     def push(self, packets: Packets) -> list[Packets]:
         """Take packets in arrival order; return the runs of windows that they close."""
-        runs = []
-        if len(self._far_behind):
-            packets = Packets.join([self._far_behind, packets])
-        while True:
-            in_time, count, self.newest = _admit(packets.time, self.newest, self._closed)
-            admitted, packets = packets[:count], packets[count:]
-            if not in_time[:count].all():
-                admitted = admitted[in_time[:count]]
-                self.stragglers += count - len(admitted)
-            if len(admitted):
-                self._open.append(admitted)
-                self._open_packets += len(admitted)
-            if len(packets) < STEP_PACKETS:
-                break
-            runs += self._close_before(self.newest + self.window)
-            self.newest = self._closed = _NEVER
-            self.clock_steps += 1
-        self._far_behind = packets
-        return runs + self.advance(self.newest)
-
-    def advance(self, now: int) -> list[Packets]:
-        """Close the windows that are over when the packets' clock reads `now`."""
-        # Windows that have seen no packet stay open, so a stalled pipe loses none of theirs.
-        runs = self._close_before(min(now - REORDER_ALLOWANCE, self.newest + self.window))
+        packets = Packets.join([self._in_doubt, packets]) if len(self._in_doubt) else packets
+        runs = self._take(packets, more_to_come=True)
+        runs += self._close_before(self.newest - REORDER_ALLOWANCE)
         if self._open_packets > MAX_OPEN_PACKETS:
             raise FedQuicError(
                 f"more than {MAX_OPEN_PACKETS:,} packets fall in one window; "
@@ -77,11 +71,38 @@ class WindowClock:
             )
         return runs
 
+    def advance(self, now: int) -> list[Packets]:
+        """Close the windows that are over when the packets' clock reads `now`, on an idle link."""
+        runs = self._take(self._in_doubt, more_to_come=False)
+        # Windows that have seen no packet stay open, so a stalled pipe loses none of theirs.
+        return runs + self._close_before(min(now - REORDER_ALLOWANCE, self.newest + self.window))
+
     def finish(self) -> list[Packets]:
         """Close every window."""
-        self.stragglers += len(self._far_behind)
-        self._far_behind = Packets.join([])
-        return self._close_before(self.newest + self.window)
+        runs = self._take(self._in_doubt, more_to_come=False)
+        self.stragglers += len(self._in_doubt)
+        self._in_doubt = Packets.join([])
+        return runs + self._close_before(self.newest + self.window)
+
+    def _take(self, packets: Packets, more_to_come: bool) -> list[Packets]:
+        runs: list[Packets] = []
+        while True:
+            in_time, count, self.newest, steps = _admit(
+                packets.time, self.newest, self._closed, more_to_come
+            )
+            admitted, packets = packets[:count], packets[count:]
+            if not in_time[:count].all():
+                admitted = admitted[in_time[:count]]
+                self.stragglers += count - len(admitted)
+            if len(admitted):
+                self._open.append(admitted)
+                self._open_packets += len(admitted)
+            if not steps:
+                self._in_doubt = packets
+                return runs
+            runs += self._close_before(self.newest + self.window)
+            self.newest = self._closed = _NEVER
+            self.clock_steps += 1
 
     def _close_before(self, time: int) -> list[Packets]:
         boundary = time - time % self.window
