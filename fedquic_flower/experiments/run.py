@@ -21,6 +21,7 @@ from fedquic_flower.experiments.compose import compose_settings, settings_to_yam
 from fedquic_flower.experiments.corpus import Corpus
 from fedquic_flower.experiments.datasets import paths_of
 from fedquic_flower.experiments.preparation import hand_out, prepare
+from fedquic_flower.experiments.report import write_report
 from fedquic_flower.experiments.scores import scores
 from fedquic_flower.experiments.summary import summary
 from fedquic_flower.federation import engines
@@ -32,6 +33,7 @@ from fedquic_flower.federation.server import Server
 from fedquic_flower.federation.strategy import FedQuicStrategy
 from fedquic_flower.files import write_atomically
 from fedquic_flower.model.file import save_model
+from fedquic_flower.model.model import Model
 from fedquic_flower.settings import Settings
 from fedquic_flower.traffic.names import NameTable, load_names
 
@@ -53,6 +55,12 @@ def output_folder(settings: Settings, root: str = "outputs") -> Path:
     ).absolute()
 
 
+def name_table(settings: Settings, given: Model | None) -> NameTable:
+    if given and given.names and settings.reading.names is None:
+        return NameTable.from_dict(given.names, str(settings.init_model))
+    return load_names(settings.reading.names)
+
+
 class Run:
     """Prepares the data when made. `serve` is the ServerApp's job, and `finish` writes the files."""
 
@@ -62,9 +70,7 @@ class Run:
         self._began, self._say, self.settings = time.monotonic(), say, settings
         Aggregator(settings.aggregator)  # a bad one should fail now, not after the data is read
         self._given = read_initial_model(settings)
-        names = load_names(settings.reading.names)
-        if self._given and self._given.names and settings.reading.names is None:
-            names = NameTable.from_dict(self._given.names, str(settings.init_model))
+        names = name_table(settings, self._given)
         cache = Path(settings.cache_dir).expanduser() if settings.cache_dir else scratch
         say("Preparing the data")
         self.prepared = prepared = prepare(
@@ -144,6 +150,7 @@ class Run:
         write_atomically(self.folder / "metrics.json", json.dumps(metrics, indent=1).encode())
         write_atomically(self.folder / "config.yaml", settings_to_yaml(self.settings).encode())
         self._checkpoint.path.unlink()
+        write_report(self.folder / "report.html", metrics)
         self._say(f"\n{summary(metrics)}\nWritten to {self.folder}")
         return metrics
 

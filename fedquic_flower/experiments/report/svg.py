@@ -59,6 +59,7 @@ class Plot:
             "font-family": "system-ui, sans-serif",
             "font-size": "12",
         }
+        self._add("rect", width="100%", height="100%", fill="white")
 
     def line(self, x: ArrayLike, y: ArrayLike, stroke: str, **style: object) -> None:
         self._add("polyline", points=self._points(x, y), stroke=stroke, fill="none", **style)
@@ -79,6 +80,10 @@ class Plot:
         across, up = self._pixels(x, y)
         style = {"fill": MUTED, "dy": 4} | style
         self._add("text", x=across, y=up, text_anchor=anchor, **style).text = _printable(text)
+
+    def caption(self, across: float, down: float, text: str, fill: str, **style: object) -> None:
+        """Text that is placed in pixels."""
+        self._add("text", x=across, y=down, fill=fill, **style).text = _printable(text)
 
     def x_axis(self, ticks: Iterable[tuple[float, str]], title: str = "") -> None:
         for x, label in ticks:
