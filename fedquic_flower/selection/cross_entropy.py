@@ -36,7 +36,8 @@ def refine(
     # Gateways that each took another of several interchangeable features would split the vote.
     # What the merged vector favours is cheaper, so they close ranks. UNDECIDED pays `price`.
     prices = price * (1 + _CONSENSUS * (1 - current / UNDECIDED))
-    doubt = 1 / max(width, 4)  # about one feature per mask goes against a settled vector
+    # Most masks go against a settled vector in a feature or so; a few, in enough to leave a rut.
+    doubt = np.minimum(0.5, masks / (2 * width * np.arange(1, masks + 1)))[:, None]
     most = float(information(np.ones((1, width), bool))[0])
     # The best subset so far stays in the draw and better ones weigh more, or a rare find is lost.
     elite = np.empty((0, width), bool)

@@ -17,7 +17,7 @@ from fedquic_flower.traffic.names import class_name
 from fedquic_flower.traffic.packets import QUIC_CLASSES, Packets, ReadCounts
 from fedquic_flower.traffic.segments import ETHERNET_HEADER, split_merged
 from fedquic_flower.traffic.settings import ReadSettings
-from fedquic_flower.traffic.tables_columns import Coded, Columns
+from fedquic_flower.traffic.tables_columns import MAX_FLOWS, Coded, Columns, TooManyFlows
 from fedquic_flower.traffic.tables_files import check_size, open_columns
 from fedquic_flower.traffic.tables_flows import read_flows, rows_without_ip
 from fedquic_flower.traffic.tables_labels import QUIC, quic_labels, service_labels
@@ -47,6 +47,8 @@ def read_table(
     try:
         with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
             return _assemble(open_columns(file, settings.label_column, name), settings, target)
+    except TooManyFlows:
+        raise FedQuicError(f"{name}: a table may hold at most {MAX_FLOWS:,} flows") from None
     except (OSError, EOFError, zlib.error, UnicodeError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"damaged or cut short: {str(error)[:200]!r}"
         raise FedQuicError(f"{name}: {cause}") from error

@@ -47,6 +47,7 @@ HEADERS = {
 }
 TIME_ROLES = ("time", "time_s", "time_ms", "time_us", "time_ns")
 LENGTH_ROLES = ("length", "ipv4_length", "ipv6_payload")
+MAX_FLOWS = 4_000_000  # and so the most distinct values in any column but the time
 CHOSEN_LABEL = "chosen label"  # the role of the `label_column` setting
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 
@@ -89,6 +90,10 @@ def show(cells: Sequence[str]) -> str:
     return ", ".join(repr(cell[:40]) for cell in cells[:12]) + (", ..." if cells[12:] else "")
 
 
+class TooManyFlows(Exception):
+    """A column has more than MAX_FLOWS distinct values."""
+
+
 @dataclass(frozen=True)
 class Coded:
     """A column as one code per row, so that Python looks at each distinct value only once."""
@@ -102,7 +107,7 @@ class Coded:
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
         chunks = column.unify_dictionaries().chunks
-        texts = chunks[0].dictionary.cast(pa.string()).to_pylist() if chunks else []
+        texts = _listed(chunks[0].dictionary.cast(pa.string())) if chunks else []
         codes = [numbers(chunk.indices.cast(pa.int32()), len(texts)) for chunk in chunks]
         coded = Coded(np.concatenate([np.empty(0, np.int32), *codes]), [*texts, None])
         return coded.in_use().map(_trimmed)
@@ -135,7 +140,7 @@ class Coded:
         if size == 1:
             return Coded(self.codes, [(value, other.values[0]) for value in self.values])
         pairs = _arrow(self.codes.astype(np.int64) * size + other.codes).dictionary_encode()
-        keys = pairs.dictionary.to_pylist()
+        keys = _listed(pairs.dictionary)
         values = [(self.values[key // size], other.values[key % size]) for key in keys]
         return Coded(numbers(pairs.indices), values)
 
@@ -145,6 +150,12 @@ class Coded:
 
     def first_row(self, value: Any) -> int:
         return int(np.argmax(self.codes == self.values.index(value)))
+
+
+def _listed(distinct: pa.Array) -> list[Any]:
+    if len(distinct) > MAX_FLOWS:
+        raise TooManyFlows
+    return distinct.to_pylist()
 
 
 def _trimmed(text: str | None) -> str:

@@ -5,6 +5,7 @@ import gzip
 import io
 import logging
 import re
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -24,6 +25,7 @@ MAX_BYTES = 16 << 30  # held in memory: a text table's used columns, or Parquet 
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 100
 _BLOCK_BYTES = 4 << 20
+_CELL_LINES = 100  # the most that a quoted cell is sure to keep together
 _SEPARATORS = ",;\t| "
 
 log = logging.getLogger(__name__)
@@ -42,23 +44,6 @@ class _Rewound(io.RawIOBase):
         data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
-
-
-class _Text(io.RawIOBase):
-    """Valid UTF-8 for Arrow, with the counts that show a quote swallowing the later rows."""
-
-    def __init__(self, raw: _Rewound) -> None:
-        self._text = io.TextIOWrapper(io.BufferedReader(raw), "utf-8", "replace")
-        self.lines = self.quotes = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = _BLOCK_BYTES) -> bytes:
-        text = self._text.read(size // 4)  # a character takes up to four bytes
-        self.lines += text.count("\n")
-        self.quotes += text.count('"')
-        return text.encode()
 
 
 def open_columns(file: BinaryIO, label_column: str | None, name: str) -> Columns:
@@ -95,14 +80,16 @@ def _read(stream: Any, size: int) -> bytearray:
 def _parquet_columns(file: Any, label_column: str | None, name: str) -> Columns:
     import pyarrow.parquet
 
-    plain = pyarrow.parquet.ParquetFile(file)
+    plain = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
     headers = plain.schema_arrow.names
     if not is_header(headers):
         raise FedQuicError(f"{name}: needs columns `time` and `length`, but has {show(headers)}")
     roles = find_roles(headers, label_column, name)
     check_size(name, plain.metadata.num_rows)
     repeating = [headers[column] for role, column in roles.items() if role not in TIME_ROLES]
-    parquet = pyarrow.parquet.ParquetFile(file, metadata=plain.metadata, read_dictionary=repeating)
+    parquet = pyarrow.parquet.ParquetFile(
+        file, metadata=plain.metadata, read_dictionary=repeating, pre_buffer=False
+    )
 
     def fetch(column: int) -> pa.ChunkedArray:
         batches = parquet.iter_batches(1 << 20, columns=[headers[column]], use_threads=False)
@@ -143,21 +130,37 @@ def _text_columns(head: bytearray, rest: Any, label_column: str | None, name: st
     roles = find_roles(headers, label_column, name)
     types = {str(column): pa.dictionary(pa.int32(), pa.string()) for column in roles.values()}
     types |= {str(roles[role]): pa.string() for role in (*TIME_ROLES, "number") if role in roles}
+    # Plain names stand in for the header's, which may repeat or be in another encoding.
+    numbered = separator.join(map(str, range(len(headers)))) + "\n"
+    body = _Rewound(head[sum(map(len, lines[: header_index + 1])) :], rest)
+    parts: list[pa.Table] = []
     dropped: list[int] = []  # lines that are not rows
-    ragged: list[Any] = []
-
-    def on_ragged(row: Any) -> str:
-        dropped.append(header_index + row.number)
-        if re.search(r'[^\s,;|"]', row.text):
-            ragged.append(row)
-        return "error" if len(ragged) > 1 else "skip"
-
-    def ragged_error() -> FedQuicError:
-        return FedQuicError(
-            f"{name}, line {header_index + ragged[0].number}: {ragged[0].actual_columns} cells "
-            f"where the header has {len(headers)}; a cell that holds {separator!r} needs quotes "
-            "(from tshark, use -E quote=d)"
-        )
+    lines_read, size, cut_short = header_index + 1, 0, None
+    for block in _blocks(body, name):
+        if cut_short and block.strip():
+            raise cut_short
+        part, odd_rows = _parse(numbered + block, separator, types)
+        last = 1 + len(part) + len(odd_rows)
+        if block.count('"') % 2 and block.count("\n") >= last:
+            raise FedQuicError(f"{name}: a cell opens a quote and never closes it")
+        for row in odd_rows:
+            dropped.append(lines_read + row.number - 1)
+            if re.search(r'[^\s,;|"]', row.text):
+                cut_short = FedQuicError(
+                    f"{name}, line {dropped[-1]}: {row.actual_columns} cells where the header has "
+                    f"{len(headers)}; a cell that holds {separator!r} needs quotes "
+                    "(from tshark, use -E quote=d)"
+                )
+                if row.number < last or row.actual_columns > len(headers) or "\n" in row.text:
+                    raise cut_short
+        parts.append(part)
+        lines_read, size = lines_read + last - 1, size + part.nbytes
+        check_size(name, lines_read - header_index - 1, size)
+    table = pa.concat_tables(parts)
+    if cut_short:
+        if not len(table):
+            raise cut_short
+        log.warning("%s: the last line is cut short, and is left out", name)
 
     def locate(row: int) -> str:
         line = header_index + 2 + row
@@ -165,37 +168,44 @@ def _text_columns(head: bytearray, rest: Any, label_column: str | None, name: st
             line += dropped_line <= line
         return f"line {line}"
 
-    # Plain names stand in for the header's, which may repeat or be in another encoding.
-    numbered = separator.join(map(str, range(len(headers)))).encode() + b"\n"
-    body = head[sum(map(len, lines[: header_index + 1])) :]
-    text = _Text(_Rewound(numbered + body, rest))
-    batches, rows, size = [], 0, 0
-    try:
-        reader = pyarrow.csv.open_csv(
-            text,
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
-        )
-        for batch in reader:
-            batches.append(batch)
-            rows, size = rows + batch.num_rows, size + batch.nbytes
-            check_size(name, rows + len(dropped), size)
-    except pa.ArrowInvalid as error:
-        if ragged:
-            raise ragged_error() from error
-        raise
-    if text.quotes % 2 and text.lines > 1 + rows + len(dropped):
-        raise FedQuicError(f"{name}: a cell opens a quote and never closes it")
-    if ragged:
-        last = ragged[0].number == 1 + rows + len(dropped) and "\n" not in ragged[0].text
-        if not (last and rows and ragged[0].actual_columns < len(headers)):
-            raise ragged_error()
-        log.warning("%s: the last line is cut short, and is left out", name)
-    table = pa.Table.from_batches(batches, reader.schema)
-    return Columns(name, rows, roles, lambda column: table[str(column)], locate)
+    return Columns(name, len(table), roles, lambda column: table[str(column)], locate)
+
+
+def _blocks(body: _Rewound, name: str) -> Iterator[str]:
+    """Yield the text in blocks of whole rows. The last is empty."""
+    text = io.TextIOWrapper(io.BufferedReader(body), "utf-8", "replace")
+    while block := text.read(_BLOCK_BYTES):
+        quotes = block.count('"')
+        ends: list[str] = []
+        while not ends or (quotes % 2 and len(ends) < _CELL_LINES):
+            ends.append(text.readline(_HEAD_BYTES))
+            quotes += ends[-1].count('"')
+            if len(ends[-1]) == _HEAD_BYTES:
+                raise FedQuicError(f"{name}: a line is longer than {_HEAD_BYTES:,} characters")
+        yield "".join([block, *ends])
+    yield ""
+
+
+def _parse(text: str, separator: str, types: dict[str, Any]) -> tuple[pa.Table, list[Any]]:
+    """Return the rows that have as many cells as the first, and the others."""
+    # Arrow gets memory of its own: its threads can hang Python's exit if they hold a Python file.
+    content = pa.BufferOutputStream()
+    size = content.write(text.encode())
+    odd_rows = []
+
+    def set_aside(row: Any) -> str:
+        odd_rows.append(row)
+        return "skip"
+
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content.getvalue()),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=size + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+    )
+    return table, odd_rows

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedquic_flower.errors import FedQuicError
-from fedquic_flower.traffic import tables_files
+from fedquic_flower.traffic import tables_columns, tables_files
 from fedquic_flower.traffic.packets import COLUMNS, NO_LABEL
 from fedquic_flower.traffic.settings import ReadSettings
 from fedquic_flower.traffic.tables import read_table
@@ -189,6 +189,22 @@ def test_too_many_rows_are_refused(content, monkeypatch):
     monkeypatch.setattr(tables_files, "MAX_ROWS", 2)
     with pytest.raises(FedQuicError, match="at most 2 packets"):
         read(content)
+
+
+def test_too_many_flows_are_refused(monkeypatch):
+    monkeypatch.setattr(tables_columns, "MAX_FLOWS", 2)
+    with pytest.raises(FedQuicError, match=r"at most .* flows"):
+        read("time,length,flow\n1,60,a\n1,60,b\n1,60,c\n")
+
+
+@pytest.mark.parametrize("size", [1, 10, 33])
+def test_block_edges_change_nothing(size, monkeypatch):
+    monkeypatch.setattr(tables_files, "_BLOCK_BYTES", size)
+    content = CLEAN.replace("Google Doc", '"Google\nDoc"').replace("Tube", "Tube\n ")
+    packets = read(content).packets
+    assert {name: getattr(packets, name).tolist() for name in COLUMNS} == EXPECTED
+    with pytest.raises(FedQuicError, match="line 5: 1 cells"):
+        read(CLEAN + "17000\n1700000002,60,1,a,x\n")
 
 
 def test_damage_never_crashes():
