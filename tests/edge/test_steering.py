@@ -60,7 +60,7 @@ def test_a_late_handshake_corrects_the_model_at_once(steer):
 
 
 def test_the_model_needs_enough_packets(steer):
-    assert steer(download(1, LARGE, range(4), 7)) == [(3.5, "space", "model")]
+    assert steer(download(1, LARGE, range(4), 2)) == [(3.5, "space", "model")]
 
 
 def test_unknown_unsure_and_portless_flows_stay(steer):
