@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedquic_flower.experiments.report.svg import BLUE, GRID, INK, MUTED, ORANGE, Plot, shortened
+from fedquic_flower.experiments.tables import spread
 from fedquic_flower.files import write_atomically
 
 _LEAST = 1e-4  # where an error of 0 stands on the logarithmic axis
@@ -18,12 +19,6 @@ _MARKS = {
     "step0_score": ("Step 0", MUTED),
     "score": ("final model", BLUE),
 }
-
-
-def spread(values: Sequence[float], form: str = ".4f") -> str:
-    """The mean, and the sample's standard deviation if it has one."""
-    mean = f"{statistics.fmean(values):{form}}"
-    return f"{mean} ± {statistics.stdev(values):{form}}" if len(values) > 1 else mean
 
 
 def write_comparison(path: Path, groups: dict[str, list[dict[str, Any]]]) -> None:
@@ -52,7 +47,7 @@ def write_comparison(path: Path, groups: dict[str, list[dict[str, Any]]]) -> Non
             if errors := [run[key] for run in group if run[key] is not None]:
                 _mark(plot, errors, y + lift, name, stroke)
         scores = [run["score"] for run in group if run["score"] is not None]
-        plot.text(high, y, spread(scores) if scores else "no score", dx=12, fill=BLUE)
+        plot.text(high, y, spread(scores), dx=12, fill=BLUE)
     write_atomically(path, plot.markup().encode(errors="replace"))
 
 
@@ -63,9 +58,7 @@ def _place(errors: Sequence[float]) -> np.ndarray:
 def _heading(plot: Plot, runs: list[dict[str, Any]]) -> None:
     sources = dict.fromkeys(run["data"].partition(";")[0] for run in runs)
     plot.caption(16, 22, f"Error on {shortened(', '.join(sources), 80)}", INK, font_size=16)
-    note = (
-        "A large dot is the mean over seeds, a small one is a seed, and the figure is mean ± s.d."
-    )
+    note = "Large dots are means over seeds, and small ones are seeds. Figures are mean ± s.d."
     plot.caption(16, 42, note, MUTED)
     for number, (name, fill) in enumerate(reversed(_MARKS.values())):
         plot.caption(16 + 110 * number, 62, f"● {name}", fill)

@@ -69,9 +69,10 @@ unknown, which counts as error.</p>
 {{ parts.bars(["True share", "Cases", "Error"], bands) }}{% endif %}
 
 {% if gateways %}<h2>Error by gateway</h2>
-<p class="note">Against {{ start }} (the thin bar), the error is lower at {{ tones.count("better") }}
-and higher at {{ tones.count("worse") }} of these {{ gateways | length }}. The worst come first.
-{% if shares %}Each is scored on its own link, which it also trained on, so these are no test scores.
+<p class="note">Against {{ start }} (the thin bar), the error is lower at
+{{ tones.count("better") }} and higher at {{ tones.count("worse") }} of these
+{{ gateways | length }}. The worst come first. {% if shares %}Each is scored on its own link, which
+it also trained on, so these are not test scores.
 {% else %}Each is scored on the named flows that it held out.{% endif %}</p>
 {% set heads = ["Gateway", "Windows", start | capitalize, "Final"] %}
 {{ parts.bars(heads, gateways[:open_rows]) }}

@@ -1,0 +1,159 @@
+"""The runs behind the tables."""
+
+import multiprocessing
+import signal
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
+from functools import cache
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.experiments.compose import compose_settings, parse_override
+from fedquic_flower.experiments.corpus import Corpus
+from fedquic_flower.experiments.reproduce.paper import SELECTORS
+from fedquic_flower.experiments.run import Run, Say, train
+from fedquic_flower.experiments.scores import scores
+from fedquic_flower.experiments.sweep import choices, corpus_of, shared_cache
+from fedquic_flower.federation.server import Server
+from fedquic_flower.settings import Settings
+
+_SEEDS = "seed=range(5)"
+_RUNS = {
+    "cr": ("method=paper", "procedure=cr"),
+    "fr": ("method=paper", "procedure=fr"),
+    "rfr": ("method=paper", "procedure=rfr"),
+    "standard": ("method=standard",),
+    "lean": ("method=lean",),
+    "all_labels": ("method=standard", "method.named=true", "data.named_share=1"),
+}
+_FIXED = (
+    *("method", "procedure", "init_model"),
+    *("method.features", "method.selector", "method.selection.size"),
+)
+_KEPT = (
+    *("score", "step0_score", "constant_score", "mode", "features", "stop"),
+    *("payload_bytes", "selection_payload_bytes", "wire_bytes", "gateway_cpu_seconds"),
+    *("model_rounds", "selection_rounds", "gateways", "target", "scored_on", "data", "naming"),
+)
+
+Figures = dict[str, dict[str, Any]]  # of one seed, by row
+Task = tuple[Callable[[dict[str, Settings]], Figures], dict[str, Settings], Path, int]
+
+_corpus: Corpus | None = None  # forked processes share it, where an argument would be copied
+
+
+def settings_by_row(overrides: Sequence[str]) -> tuple[dict[str, Settings], list[int]]:
+    """The checked settings of each run in Table III, and the seeds."""
+    seeds, common = _SEEDS, []
+    for override in overrides:
+        key = parse_override(override).key_or_group
+        if key in _FIXED:
+            raise FedQuicError(f"the tables fix {key}; to choose it, use `fedquic train`")
+        if key == "seed":
+            seeds = override
+        elif len(values := choices(override)) > 1:
+            raise FedQuicError(f"only seed can take several values here, not {key}")
+        else:
+            common += values
+    rows = {row: compose_settings(["engine=inline", *common, *own]) for row, own in _RUNS.items()}
+    if rows["rfr"].engine.name != "inline":
+        raise FedQuicError("the tables are computed with engine=inline")
+    return rows, [compose_settings([seed]).seed for seed in choices(seeds)]
+
+
+def measure(
+    rows: dict[str, Settings], seeds: list[int], folder: Path, processes: int, say: Say
+) -> list[Figures]:
+    """Each seed's figures. Every run leaves its usual files in folder/seed-N/ROW."""
+    global _corpus
+    say("Reading the data")
+    _corpus = corpus_of(rows["rfr"])
+    # The long tasks go first, so that the processes finish together.
+    tasks = [(task, rows, folder, seed) for task in (_ours, _papers) for seed in seeds]
+    say(f"Running {len(tasks)} tasks, {min(processes, len(tasks))} at a time")
+    measured: dict[int, Figures] = {seed: {} for seed in seeds}
+    try:
+        for (*_, seed), figures in zip(tasks, _results(tasks, processes), strict=True):
+            measured[seed] |= figures
+            say(f"Seed {seed}: {', '.join(figures)}")
+    finally:
+        _corpus = None
+    return list(measured.values())
+
+
+def _results(tasks: list[Task], processes: int) -> Iterator[Figures]:
+    if processes == 1:
+        yield from map(_perform, tasks)
+        return
+    fork = multiprocessing.get_context("fork")
+    with (
+        tempfile.TemporaryDirectory(prefix="fedquic-") as scratch,
+        ProcessPoolExecutor(min(processes, len(tasks)), fork, _begin_process, (scratch,)) as pool,
+    ):
+        try:
+            yield from pool.map(_perform, tasks)
+        except BrokenProcessPool:
+            raise FedQuicError(
+                "a process was killed, perhaps for want of memory; try --processes 1"
+            ) from None
+
+
+def _begin_process(scratch: str) -> None:
+    """Ctrl-C ends the process at once, and its parent clears up the files."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    tempfile.tempdir = scratch
+
+
+def _perform(task: Task) -> Figures:
+    work, rows, folder, seed = task
+    folder /= f"seed-{seed}"
+    with shared_cache(rows["rfr"]) as kept, threadpool_limits(1):
+        rows = {
+            row: replace(settings, seed=seed, cache_dir=kept, output_dir=str(folder / row))
+            for row, settings in rows.items()
+        }
+        return work(rows)
+
+
+def _quiet(line: str) -> None:
+    """The runs' own narration would interleave."""
+
+
+def _trained(rows: dict[str, Settings], *names: str) -> Figures:
+    runs = {name: train(rows[name], _quiet, _corpus) for name in names}
+    return {name: {key: metrics[key] for key in _KEPT} for name, metrics in runs.items()}
+
+
+def _ours(rows: dict[str, Settings]) -> Figures:
+    return _trained(rows, "standard", "lean", "all_labels")
+
+
+def _papers(rows: dict[str, Settings]) -> Figures:
+    return _trained(rows, "cr", "fr", "rfr") | _selections(rows["fr"])
+
+
+def _selections(settings: Settings) -> Figures:
+    """Tables I and II: selection and supervised training, both on the server's labels."""
+    with tempfile.TemporaryDirectory(prefix="fedquic-") as scratch:
+        run = Run(settings, Path(scratch), _quiet, _corpus)
+    taught, held, brief = run.prepared.part("taught"), run.prepared.part("held"), run.brief
+    chosen = {"all": brief.feature_set}
+    for selector in SELECTORS:
+        size = len(chosen["cross_entropy"]) if "cross_entropy" in chosen else None
+        selection = replace(brief.method.selection, size=size)
+        method = replace(brief.method, selector=selector, selection=selection)  # type: ignore[arg-type]
+        server = Server(taught, held, replace(brief, method=method))
+        chosen[selector] = tuple(compress(brief.feature_set, server.choose()))
+
+    @cache
+    def error(features: tuple[str, ...]) -> float:
+        return scores(run.server.first_model(features), run.test)["score"]
+
+    return {row: {"score": error(kept), "features": list(kept)} for row, kept in chosen.items()}
