@@ -94,8 +94,8 @@ def _gateway(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    from fedquic_flower.experiments.submission import complete_overrides
     from fedquic_flower.federation.deployment.control import connect
-    from fedquic_flower.federation.deployment.overrides import complete_overrides
     from fedquic_flower.federation.deployment.runs import run_to_end
 
     server = ServerFolder(arguments.folder)

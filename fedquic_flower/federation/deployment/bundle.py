@@ -24,9 +24,10 @@ overrides = ""
 """
 
 _SERVER_APP = """\
-from fedquic_flower.federation.apps import server_app
+from fedquic_flower.experiments.run import train_on_grid
+from fedquic_flower.federation.apps import make_server_app
 
-app = server_app
+app = make_server_app(train_on_grid)
 """
 
 # Flower reports the text of an error in handling a message, but not of one in loading the app.

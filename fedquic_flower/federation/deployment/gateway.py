@@ -13,7 +13,9 @@ from fedquic_flower.federation.deployment import credentials, processes
 from fedquic_flower.federation.deployment.address import LOOPBACK, Address
 from fedquic_flower.federation.deployment.folders import GatewayFolder, TlsFiles
 
-_RESTART_SECONDS = 5
+# The server keeps a killed gateway's place for a minute, so the first tries come quickly. A gateway
+# that is refused for longer, such as a revoked one, should not spend its CPU on asking.
+_QUICK_TRIES, _QUICK_PAUSE, _SLOW_PAUSE = 15, 5, 60
 
 _log = logging.getLogger(__name__)
 
@@ -39,15 +41,19 @@ def serve_gateway(folder: GatewayFolder, captures: Path | None = None) -> None:
         # pose as either of them.
         credentials.write_certificates(TlsFiles(folder.runtime))
         credentials.write_secret(folder.executor_secret)
+        tries = 0
         while True:
+            began = time.monotonic()
             _run_supernode(folder, server, node_config)
+            tries = 1 if time.monotonic() - began > _SLOW_PAUSE else tries + 1
+            pause = _QUICK_PAUSE if tries <= _QUICK_TRIES else _SLOW_PAUSE
             _log.warning(
                 "not connected to %s; trying again in %d s. If this lasts over a minute, check "
                 "that this gateway is enrolled, runs only once, and has its clock right",
                 server,
-                _RESTART_SECONDS,
+                pause,
             )
-            time.sleep(_RESTART_SECONDS)
+            time.sleep(pause)
 
 
 def _write_toml(path: Path, **values: object) -> None:

@@ -1,17 +1,16 @@
-"""Turning the operator's settings into ones that mean the same in the server's process."""
+"""Turning an operator's settings into ones that mean the same in the server's process."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
 
 from fedquic_flower.errors import FedQuicError
-from fedquic_flower.experiments.compose import compose_settings
+from fedquic_flower.experiments.compose import compose_settings, parse_override
 from fedquic_flower.federation.deployment.folders import ServerFolder
 
 _INPUTS = ("data.path", "init_model", "reading.names")
+_OUTPUTS = ("output_dir", "cache_dir")
 
 
 def complete_overrides(folder: ServerFolder, given: Sequence[str]) -> list[str]:
@@ -22,30 +21,32 @@ def complete_overrides(folder: ServerFolder, given: Sequence[str]) -> list[str]:
     overrides = {
         "data": "data=gateways",
         "gateways": f"gateways={enrolled}",
-        "output_dir": _path_override("output_dir", folder.output),
+        "output_dir": f"output_dir={_quoted(folder.output)}",
     }
     for word in given:
-        try:
-            override = OverridesParser.create().parse_override(word)
-        except HydraException:
-            raise FedQuicError(
-                f"cannot read the setting {word!r}: write KEY=VALUE, and put a value with "
-                "unusual characters in quotes, as in \"data.path='my (old) captures'\""
-            ) from None
-        key = override.key_or_group
+        override = parse_override(word)
+        key, value = override.key_or_group, override.value()
         if override.is_sweep_override():
             raise FedQuicError(f"{word} gives several values, but a federation makes one run")
-        if key in (*_INPUTS, "output_dir") and override.value() is not None:
-            value = override.value()
+        if key in _INPUTS + _OUTPUTS and value is not None:
+            # Hydra would read a folder called 007 as the number 7.
             text = value if isinstance(value, str) else word.partition("=")[2]
+            if not text:
+                raise FedQuicError(f"{key} is empty")
             path = Path(text).expanduser().absolute()
             if key in _INPUTS and not path.exists():
                 raise FedQuicError(f"{key}: {path} does not exist")
-            word = _path_override(key, path)
+            word = f"{key}={_quoted(path)}"
         overrides[key] = word
-    compose_settings(list(overrides.values()))
+    settings = compose_settings(list(overrides.values()))
+    if settings.data.name != "gateways" or settings.data.gateway_paths:
+        raise FedQuicError(
+            "real gateways read their own captures: leave out data= and data.gateway_paths"
+        )
+    if settings.gateways > enrolled:
+        raise FedQuicError(f"gateways={settings.gateways} is more than the {enrolled} enrolled")
     return list(overrides.values())
 
 
-def _path_override(key: str, path: Path) -> str:
-    return f"{key}={QuotedString(str(path), Quote.single).with_quotes()}"
+def _quoted(path: Path) -> str:
+    return QuotedString(str(path), Quote.single).with_quotes()
