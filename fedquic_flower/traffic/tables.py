@@ -59,8 +59,9 @@ def read_table(
 def _assemble(columns: Columns, settings: ReadSettings, target: str) -> Table:
     length, on_wire = _read_lengths(columns)
     time = read_times(columns)
+    if _ends_with_total(columns, time, on_wire):
+        time[-1], length[-1], on_wire[-1] = NO_TIME, 0, 0  # now an empty row
     counts = ReadCounts(wire_bytes=int(on_wire.sum(dtype=np.int64)))
-    _blank_totals(time, length, on_wire, counts)
     if (kept := _usable_rows(columns, time, length, counts)) is not None:
         columns.kept, time, length = kept, time[kept], length[kept]
     _refuse_gaps_as_times(columns, time)
@@ -78,13 +79,12 @@ def _assemble(columns: Columns, settings: ReadSettings, target: str) -> Table:
     return Table(split_merged(packets, settings.mtu, counts), classes, counts, flows.values)
 
 
-def _blank_totals(
-    time: np.ndarray, length: np.ndarray, on_wire: np.ndarray, counts: ReadCounts
-) -> None:
-    """A last row with no time and the sum of the lengths is a spreadsheet's total, not a frame."""
-    if len(time) > 2 and time[-1] == NO_TIME and 2 * int(on_wire[-1]) == counts.wire_bytes:
-        counts.wire_bytes //= 2
-        length[-1] = 0
+def _ends_with_total(columns: Columns, time: np.ndarray, on_wire: np.ndarray) -> bool:
+    """Tell whether the last row sums the lengths, and has no time or no packet number."""
+    if len(time) < 3 or on_wire[-1] != on_wire[:-1].sum(dtype=np.int64):
+        return False
+    number = columns.fetch(columns.roles["number"])[-1] if columns.has("number") else 0
+    return time[-1] == NO_TIME or not str(number).strip().isdecimal()
 
 
 def _usable_rows(

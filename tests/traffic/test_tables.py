@@ -248,6 +248,11 @@ def test_wiresharks_export():
     assert table.counts.skipped == {"not IP": 1}
 
 
+def test_a_row_of_totals_is_no_packet():
+    assert read(WIRESHARK + "Total,1.0,,,,3116,\n").counts == read(WIRESHARK).counts
+    assert len(read("No.,time,length\n1,1,100\n2,2,200\n3,3,300\n").packets) == 3
+
+
 def test_udp_stays_unlabelled_where_its_addresses_carry_more_than_quic():
     assert read(WIRESHARK.replace("TLSv1.3", "STUN"), "quic").packets.label[0] == NO_LABEL
 
