@@ -62,7 +62,7 @@ def stream_shares(
 ) -> Iterator[pd.DataFrame]:
     """Yield the rows of `estimate_shares` as their windows close, in bounded memory."""
     monitor = _monitor(model, inputs, reading, blind=blind, model_only=model_only)
-    return map(_frame, map(ShareTable(monitor), monitor))
+    return map(_frame, _parts(monitor, ShareTable(monitor)))
 
 
 def _listed(inputs: Inputs) -> Sequence[str | Path]:
@@ -75,8 +75,12 @@ def _monitor(
     return Monitor(model, _listed(inputs), ReadSettings.default(**reading), **options)
 
 
+def _parts(monitor: Monitor, table: ShareTable | FlowTable) -> Iterator[Table]:
+    return (part for estimates in monitor for part in table(estimates))
+
+
 def _gather(monitor: Monitor, table: ShareTable | FlowTable) -> pd.DataFrame:
-    parts = list(map(table, monitor)) or [dict.fromkeys(table.columns, np.empty(0, np.int64))]
+    parts = [*_parts(monitor, table)] or [dict.fromkeys(table.columns, np.empty(0, np.int64))]
     return _frame({name: np.concatenate([part[name] for part in parts]) for name in table.columns})
 
 

@@ -40,7 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
         file = stack.enter_context(watching.open_output(arguments.output, monitor.is_live))
         writer = TableWriter(file, watching.writes_json(arguments), table.columns)
         for estimates in batches:
-            writer.write(table(estimates))
+            for part in table(estimates):
+                writer.write(part)
             if arguments.plot:
                 history.record(estimates.link)
     if arguments.plot:

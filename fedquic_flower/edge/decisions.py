@@ -9,7 +9,7 @@ from fedquic_flower.edge.policy import Policy
 from fedquic_flower.edge.steering import Steering, Tally
 from fedquic_flower.edge.tables import Table, evidence
 from fedquic_flower.errors import FedQuicError
-from fedquic_flower.traffic.packets import SECOND
+from fedquic_flower.traffic.packets import ENDPOINTS, SECOND
 
 
 class DecisionTable:
@@ -42,7 +42,9 @@ class DecisionTable:
 
     def __call__(self, estimates: Estimates) -> Table:
         rows = estimates.windows.rows
-        ends = self._book.look_up(rows)
+        ends = np.empty(len(rows), ENDPOINTS)
+        for cut in estimates.cuts:
+            ends[cut] = self._book.look_up(rows[cut])
         is_known = ends["ip_version"] != 0
         has_ports = is_known & np.isin(ends["protocol"], (endpoints.TCP, endpoints.UDP))
         # Without a firewall, the flows of a table are judged too.

@@ -27,7 +27,7 @@ from fedquic_flower.traffic.settings import ReadSettings
 
 log = logging.getLogger(__name__)
 
-_ROWS_AT_ONCE = 1 << 15  # so that a flood of flows takes no second copy of its estimates
+_ROWS_AT_ONCE = 1 << 15
 _TOTALS = np.dtype([(name, np.int64) for name in ("start", "packets", "bytes")])
 _DRAIN_SECONDS = 0.5  # Ctrl-C also reaches the program that feeds the pipe, which has last words
 
@@ -40,7 +40,12 @@ class Estimates:
     named: np.ndarray  # of each row: the column that its handshake gives, or NO_LABEL
     unit: str
 
-    def best(self, rows: slice = slice(None)) -> np.ndarray:
+    @property
+    def cuts(self) -> list[slice]:
+        """The rows in parts, so that a flood of flows takes no second copy of them all."""
+        return [slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(self.named), _ROWS_AT_ONCE)]
+
+    def best(self, rows: slice) -> np.ndarray:
         """Return the rows' shares: by a handshake if one was seen, or else by the model."""
         best, named = self.windows.values[rows].copy(), self.named[rows]
         overridden = np.flatnonzero(named != NO_LABEL)
@@ -51,8 +56,7 @@ class Estimates:
     @cached_property
     def link(self) -> LinkShares:
         rows = self.windows.rows
-        cuts = [slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(rows), _ROWS_AT_ONCE)]
-        parts = [link_shares(rows[cut], self.best(cut), self.unit) for cut in cuts]
+        parts = [link_shares(rows[cut], self.best(cut), self.unit) for cut in self.cuts]
         if len(parts) == 1:
             return parts[0]
         *totals, shares = map(np.concatenate, zip(*parts, strict=True))

@@ -64,6 +64,7 @@ class PipeClock:
             return now
         hold = max(worst, _BLOCK_TIMEOUT) + _MARGIN
         complete = max(self._newest, now - hold)
-        if wall_time - self._delivered >= hold:  # the next block was due, so it was empty
+        comes_in_blocks = worst <= _BLOCK_TIMEOUT + _PROMPT
+        if comes_in_blocks and wall_time - self._delivered >= hold:  # the next block was empty
             complete = max(complete, self._delivered - offset + _BLOCK_TIMEOUT - _MARGIN)
         return min(now, complete + REORDER_ALLOWANCE)

@@ -86,7 +86,7 @@ def policy_from(content: Any, origin: str) -> Policy:
     _refuse_sharing("mark", ((trunk.mark, trunk) for trunk in trunks), origin)
     _refuse_sharing("class", ((name, trunk) for trunk in trunks for name in trunk.classes), origin)
     names = [trunk.name for trunk in trunks]
-    if (default := _name(given["default"], origin)) not in names:
+    if (default := _name(given["default"], f"{origin}: `default`")) not in names:
         raise FedQuicError(f"{origin}: `default` must be one of {', '.join(names)}, not {default}")
     for switch in ("trunks_keep_addresses", "mark_replies"):
         if not isinstance(given[switch], bool):
@@ -142,7 +142,9 @@ def _trunk(key: Any, content: Any, origin: str) -> Trunk:
 
 def _name(value: Any, where: str) -> str:
     if type(value) not in (str, int) or not (name := class_name(str(value))):
-        raise FedQuicError(f"{where}: {value!r} is not a name")
+        raise FedQuicError(
+            f"{where}: {'an empty value' if value is None else repr(value)} is not a name"
+        )
     return name
 
 

@@ -1,7 +1,7 @@
 """Estimates as tables, and tables as CSV or JSON Lines."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, TextIO
 
@@ -23,14 +23,13 @@ class ShareTable:
     def __init__(self, monitor: Monitor) -> None:
         self.columns = ("time", "packets", "bytes", *monitor.model.columns)
 
-    def __call__(self, estimates: Estimates) -> Table:
+    def __call__(self, estimates: Estimates) -> Iterator[Table]:
         link = estimates.link
         # Rounding the running sum keeps each row's sum at exactly 1.
         sums = np.rint(link.shares.cumsum(axis=1) / link.shares.sum(axis=1)[:, None] * _SHARE_UNITS)
         shares = np.diff(sums, axis=1, prepend=0) / _SHARE_UNITS
-        return dict(
-            zip(self.columns, (link.start, link.packets, link.bytes, *shares.T), strict=True)
-        )
+        values = link.start, link.packets, link.bytes, *shares.T
+        yield dict(zip(self.columns, values, strict=True))
 
 
 class FlowTable:
@@ -47,18 +46,19 @@ class FlowTable:
         self._book = endpoints.EndpointBook(monitor.slots)
         monitor.on_opened = self._book.add
 
-    def __call__(self, estimates: Estimates) -> Table:
-        rows, best = estimates.windows.rows, estimates.best()
-        return {
-            "time": rows["start"],
-            "flow": rows["flow"],
-            **endpoints.describe(self._book.look_up(rows)),
-            "packets": rows["packets"],
-            "bytes": rows["bytes"],
-            "class": self._classes[best.argmax(axis=1)],
-            "confidence": best.max(axis=1),
-            "evidence": evidence(estimates.named != NO_LABEL),
-        }
+    def __call__(self, estimates: Estimates) -> Iterator[Table]:
+        for cut in estimates.cuts:
+            rows, best = estimates.windows.rows[cut], estimates.best(cut)
+            yield {
+                "time": rows["start"],
+                "flow": rows["flow"],
+                **endpoints.describe(self._book.look_up(rows)),
+                "packets": rows["packets"],
+                "bytes": rows["bytes"],
+                "class": self._classes[best.argmax(axis=1)],
+                "confidence": best.max(axis=1),
+                "evidence": evidence(estimates.named[cut] != NO_LABEL),
+            }
 
 
 def evidence(by_handshake: np.ndarray) -> np.ndarray:

@@ -146,7 +146,8 @@ class _Scorer:
                 seen = f"no window is {_LABELLED_FOR_BLIND:.0%} labelled, as a blind score needs"
             raise FedQuicError(
                 f"{origin}: nothing to score ({seen}). The model's classes, {', '.join(classes)}, "
-                "must show in a label column, in the names of subfolders, or in handshakes"
+                "must show in handshakes, in the names of subfolders, or in a label column "
+                "(see --label-column)"
             )
         true, estimated = np.concatenate(self._true), np.concatenate(self._estimated).astype(float)
         guess = true.mean(axis=0)  # the best constant, which only hindsight could choose

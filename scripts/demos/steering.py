@@ -21,7 +21,7 @@ from demos.steering_transfers import NAMES
 
 FEDQUIC = Path(sys.executable).with_name("fedquic")
 TRANSFERS = [sys.executable, "-P", "-m", "demos.steering_transfers"]
-TCPDUMP = ["tcpdump", "-i", "lan", "--immediate-mode", "-B", "65536", "-s", "2000", "-U", "-w", "-"]
+TCPDUMP = ["tcpdump", "-i", "lan", "--immediate-mode", "-B", "65536", "-s", "4096", "-U", "-w", "-"]
 LAN, SERVER = "10.1.0.0/24", "10.9.0.2"
 TRUNKS = ("terrestrial", "satellite")
 POLICY = """
