@@ -109,8 +109,9 @@ def sweep(overrides: Sequence[str], say: Say = say_aloud) -> list[Job]:
     corpora: dict[str, Corpus] = {}
     with shared_cache(jobs[0].settings) as cache:
         # Jobs on the same data run together, so that one corpus is in memory at a time.
-        for job in sorted(jobs, key=lambda job: sources.index(sources[job.number])):
-            say(f"\nJob {job.number} of 0-{len(jobs) - 1}: {_label(job.swept)}")
+        ordered = sorted(jobs, key=lambda job: sources.index(sources[job.number]))
+        for turn, job in enumerate(ordered, 1):
+            say(f"\nJob {job.number} ({turn} of {len(jobs)}): {_label(job.swept)}")
             own, source = str(folder / str(job.number)), sources[job.number]
             try:
                 if source not in corpora:

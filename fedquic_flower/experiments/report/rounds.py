@@ -68,7 +68,7 @@ def selection_plot(metrics: dict[str, Any]) -> Markup:
     for shade, fill in enumerate(_SHADES):
         cells = (_cell(x, x + 1, y) for x, y in np.argwhere(shades == shade))
         plot.shapes(cells, fill, shape_rendering="crispEdges")
-    final = (_cell(*kept, y) for y in np.flatnonzero(np.isin(names, metrics["features"])))
+    final = (_cell(*kept, y) for y in np.flatnonzero(np.isin(names, metrics["features"])).tolist())
     plot.shapes(final, INK, shape_rendering="crispEdges")
     if named and count <= 20:
         for (x, y), probability in np.ndenumerate(probabilities):
@@ -86,7 +86,7 @@ def selection_plot(metrics: dict[str, Any]) -> Markup:
     return plot.markup()
 
 
-def _cell(left: float, right: float, row: int) -> tuple[list[float], list[float]]:
+def _cell(left: float, right: float, row: float) -> tuple[list[float], list[float]]:
     return [left, right, right, left], [row, row, row + 1, row + 1]
 
 

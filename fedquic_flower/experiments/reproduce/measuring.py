@@ -76,7 +76,7 @@ def measure(
     say("Reading the data")
     _corpus = corpus_of(rows["rfr"])
     # The long tasks go first, so that the processes finish together.
-    tasks = [(task, rows, folder, seed) for task in (_ours, _papers) for seed in seeds]
+    tasks: list[Task] = [(task, rows, folder, seed) for task in (_ours, _papers) for seed in seeds]
     say(f"Running {len(tasks)} tasks, {min(processes, len(tasks))} at a time")
     measured: dict[int, Figures] = {seed: {} for seed in seeds}
     try:
