@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from fedquic_flower.experiments.tables import spread
 from fedquic_flower.files import write_atomically
 
 _LEAST = 1e-4  # where an error of 0 stands on the logarithmic axis
-_ROW, _LETTER, _LABEL_LETTERS = 34, 7.2, 56
+_ROW, _LINE, _LETTER = 42, 13, 7.2  # pixels
+_LABEL_LETTERS = 48
 _MARKS = {
     "constant_score": ("constant guess", ORANGE),
     "step0_score": ("Step 0", MUTED),
@@ -42,7 +44,10 @@ def write_comparison(path: Path, groups: dict[str, list[dict[str, Any]]]) -> Non
     for row, (label, group) in enumerate(groups.items()):
         y = row + 0.5
         plot.line(plot.x, (row + 1, row + 1), GRID)
-        plot.text(low, y, shortened(label, _LABEL_LETTERS), "end", dx=-12, fill=INK, tip=label)
+        lines = textwrap.wrap(label, _LABEL_LETTERS, max_lines=_ROW // _LINE, placeholder="…")
+        for number, line in enumerate(lines):
+            down = (number - (len(lines) - 1) / 2) * _LINE / _ROW
+            plot.text(low, y + down, line, "end", dx=-12, fill=INK, tip=label)
         for (key, (name, stroke)), lift in zip(_MARKS.items(), (0, -0.18, 0.18), strict=True):
             if errors := [run[key] for run in group if run[key] is not None]:
                 _mark(plot, errors, y + lift, name, stroke)

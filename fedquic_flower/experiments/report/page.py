@@ -16,7 +16,7 @@ _FRAME = """<!doctype html>
 * { box-sizing: border-box; print-color-adjust: exact }
 body { margin: 0 auto; max-width: 928px; padding: 40px 24px 64px; color: #1c2430; background: #fff;
   font: 15px/1.55 system-ui, sans-serif; overflow-wrap: anywhere }
-h1 { font-size: 28px; line-height: 1.2; margin: 6px 0 12px; letter-spacing: -.01em }
+h1 { font-size: 26px; line-height: 1.2; margin: 6px 0 12px; text-wrap: balance }
 h2 { font-size: 19px; margin: 40px 0 4px; padding-top: 20px; border-top: 1px solid #e4e8ee }
 h3 { font-size: 14px; margin: 18px 0 2px }
 p { margin: 6px 0 10px }

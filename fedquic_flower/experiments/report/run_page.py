@@ -61,8 +61,8 @@ of selecting it, from 0 (pale) to 1 (dark).{% else %}The gateways took no part i
 <div class="names">{% for name in m.features %}<div>{{ name }}</div>{% endfor %}</div></details>
 
 {% if classes %}<h2>Error by class</h2>
-<p class="note">The model calls {{ "%.1f" % (100 * m.unknown_share) }}% of the average window
-unknown, which counts as error.</p>
+{% if m.unknown_share %}<p class="note">The model calls {{ "%.1f" % (100 * m.unknown_share) }}% of
+the average window unknown, which counts as error.</p>{% endif %}
 {{ parts.bars(["Class", "Error"], classes) }}
 <h2>Error by true share</h2>
 <p class="note">Each class in each window is one case.</p>
@@ -95,6 +95,7 @@ Row = tuple[str, list[str], list[float]]
 def write_report(path: Path, metrics: dict[str, Any]) -> None:
     found = verdict(metrics)
     gateways = _gateways(metrics)
+    voted = any(row["gateways"] for row in metrics["selection_history"])
     write_page(
         path,
         _TEMPLATE,
@@ -105,7 +106,7 @@ def write_report(path: Path, metrics: dict[str, Any]) -> None:
         tiles=_tiles(metrics),
         shares=_shares(metrics) if "timeline" in metrics else None,
         errors=error_plot(metrics),
-        selection=selection_plot(metrics) if metrics["selection_history"] else None,
+        selection=selection_plot(metrics) if voted else None,
         classes=[(name, [f"{e:.4f}"], [e]) for name, e in metrics.get("by_class", {}).items()],
         bands=[_band(band) for band in metrics.get("by_true_share", [])],
         gateways=gateways,

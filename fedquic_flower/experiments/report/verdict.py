@@ -42,14 +42,14 @@ def start_name(metrics: dict[str, Any]) -> str:
 def verdict(metrics: dict[str, Any]) -> Verdict:
     score, first = metrics["score"], metrics["step0_score"]
     if score is None or first is None:
-        cause = "No gateway had named flows to hold out, so there is no score."
+        cause = "No gateway held out any named flows, so there is no score."
         sentences = [cause, *_kept(metrics), _cost(metrics)]
         return Verdict("level", "Whether federation helped is not known", sentences)
     tone, central = compared(score, first), metrics["procedure"] == "cr"
     who = "Central training" if central else "Federation"
     headline = {
         "better": f"{who} helped: the error fell {change(score, first)}",
-        "level": f"{who} did not help: the error stayed where it was",
+        "level": f"{who} did not help: the error is about the same",
         "worse": f"{who} did harm: the error rose {change(score, first)}",
     }[tone]
     if tone == "better" and metrics["stop"]["kept_round"] == 0:
