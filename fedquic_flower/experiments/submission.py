@@ -21,7 +21,7 @@ def complete_overrides(folder: ServerFolder, given: Sequence[str]) -> list[str]:
     overrides = {
         "data": "data=gateways",
         "gateways": f"gateways={enrolled}",
-        "output_dir": f"output_dir={_quoted(folder.output)}",
+        "output_dir": f"output_dir={_quoted(_run_folder(folder.runs))}",
     }
     for word in given:
         override = parse_override(word)
@@ -46,6 +46,13 @@ def complete_overrides(folder: ServerFolder, given: Sequence[str]) -> list[str]:
     if settings.gateways > enrolled:
         raise FedQuicError(f"gateways={settings.gateways} is more than the {enrolled} enrolled")
     return list(overrides.values())
+
+
+def _run_folder(runs: Path) -> Path:
+    """The last numbered folder if its run is unfinished, so that it resumes; else the next."""
+    last = max((int(run.name) for run in runs.glob("*") if run.name.isdecimal()), default=1)
+    finished = (runs / str(last) / "metrics.json").exists()
+    return runs / str(last + finished)
 
 
 def _quoted(path: Path) -> str:

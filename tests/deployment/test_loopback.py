@@ -71,7 +71,7 @@ def test_a_run_outlives_its_server_and_matches_one_process(federation, traffic, 
     resumed = federation.call("run", *settings)
     assert resumed.returncode == 0, resumed.stdout + resumed.stderr
     assert "Resuming after round 1" in resumed.stdout
-    output = federation.folder / "output"
+    output = federation.folder / "runs" / "1"
     assert twin.same_rounds(output, tmp_path)
     assert twin.weight_difference(output, tmp_path) <= twin.TOLERANCE
     for name in captures:

@@ -22,7 +22,17 @@ def test_paths_mean_the_same_in_the_servers_process(server, tmp_path, name):
     settings = compose_settings(complete_overrides(server, [f"data.path={name}"]))
     assert settings.data.path == str(tmp_path / name)
     assert (settings.data.name, settings.gateways) == ("gateways", 3)
-    assert settings.output_dir == str(server.output)
+
+
+def test_an_unfinished_run_is_resumed_and_a_finished_one_kept(server):
+    def output():
+        return compose_settings(complete_overrides(server, ["data.path=."])).output_dir
+
+    assert output() == str(server.runs / "1")
+    (server.runs / "9").mkdir(parents=True)
+    assert output() == str(server.runs / "9")
+    (server.runs / "9" / "metrics.json").touch()
+    assert output() == str(server.runs / "10")
 
 
 def test_given_settings_beat_the_defaults(server, tmp_path):

@@ -95,7 +95,7 @@ class ServerFolder(Folder):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.tls = TlsFiles(self.path)
-        self.output = self.path / "output"
+        self.runs = self.path / "runs"
         self.operator_secret = self.runtime / "operator.secret"
         self.local_address = self.runtime / "address"
         self._enrolled = self.path / "enrolled.json"

@@ -30,6 +30,8 @@ def running(folder: Folder, words: Sequence[object], **settings: str) -> Iterato
         **os.environ,
         **SWITCHES,
         "FLWR_HOME": str(folder.runtime),
+        # So that what a killed run leaves behind goes at the next start.
+        "TMPDIR": str(folder.runtime),
         # Flower starts its programs by name, and a service's PATH has no virtual environment.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         # Else a site's web proxy would be handed even the calls to loopback.

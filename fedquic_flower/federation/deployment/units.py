@@ -1,6 +1,7 @@
 """systemd units that keep the server and the gateways running."""
 
-import getpass
+import os
+import pwd
 import sys
 
 from fedquic_flower.federation.deployment.folders import ServerFolder
@@ -39,7 +40,8 @@ def gateway_unit() -> str:
 def server_unit(folder: ServerFolder) -> str:
     python, path = _quoted(sys.executable), _quoted(str(folder.path)).replace("$", "$$")
     command = f"{python} -m fedquic_flower federation server {path}"
-    return _UNIT.format(role="server", user=getpass.getuser(), command=command, nice=0)
+    user = pwd.getpwuid(os.geteuid()).pw_name
+    return _UNIT.format(role="server", user=user, command=command, nice=0)
 
 
 def _quoted(word: str) -> str:
