@@ -125,7 +125,7 @@ def train(demo: Demo) -> None:
     if subprocess.run([FEDQUIC, "train", *settings], stdout=subprocess.DEVNULL).returncode:
         sys.exit("FAILED: training did not finish")
     # A first run compiles the steering code, which would hold up the first live decision.
-    rehearsal = [
+    rehearsal: list[str | Path] = [
         demo.work / "run" / "model.safetensors",
         capture,
         "--policy",
@@ -141,6 +141,7 @@ def watch_transfer(
     evidence, proper = "handshake" if named else "model", PROPER_TRUNK[kind]
     title = f"{protocol.upper()} {kind}, {'named' if named else 'with no server name'}"
     print(f"\n{title}{'; fedquic steer is killed once it has decided' if kill else ''}")
+    assert steer.stdout is not None
     start = demo.counters()
     transfer = demo.fetch(
         f"{protocol}:{kind}:{next(SEEDS)}:{TRANSFER_SECONDS}:{NAMES[kind] * named}"
@@ -203,7 +204,6 @@ def steer_transfers(demo: Demo) -> dict[str, bool]:
 
 def main() -> int:
     require(ip="iproute2", nft="nftables", tcpdump="tcpdump")
-    sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as folder, network() as net:
         client, gateway, server = wire_up(net)
         demo = Demo(Path(folder), client, gateway)

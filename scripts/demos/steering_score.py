@@ -82,7 +82,7 @@ def score_steering(
         tally.moves / len(lanes),
     ]
     left = [default_bytes / tally.bytes.sum(), np.mean(wanted == policy.default), np.nan, np.nan, 0]
-    return steered_figures, left, len(lanes)
+    return [*map(float, steered_figures)], left, len(lanes)
 
 
 def main() -> int:
