@@ -63,6 +63,7 @@ class Demo:
     @contextmanager
     def tcpdump(self, stdout: object) -> Iterator[subprocess.Popen]:
         with self.gateway.start(*TCPDUMP, stdout=stdout, stderr=subprocess.PIPE) as process:
+            assert process.stderr is not None
             try:
                 if b"listening" not in (said := process.stderr.readline()):
                     sys.exit(f"FAILED: {said.decode()}")
@@ -209,6 +210,7 @@ def main() -> int:
         demo = Demo(Path(folder), client, gateway)
         (demo.work / "policy.yaml").write_text(POLICY)
         serving = server.start(*TRANSFERS, "serve", folder, SERVER, stdout=subprocess.PIPE)
+        assert serving.stdout is not None
         if not serving.stdout.readline():
             sys.exit("FAILED: the server did not start")
         train(demo)
