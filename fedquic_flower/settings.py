@@ -71,6 +71,8 @@ class Method:
     named: bool
     pooled: bool
     confidence: Part
+    soft_weight: Part
+    named_rounds: Steps
     selector: Literal["cross_entropy", "anova", "cmim", "disr", "mrmr"]
     selection: Selection
     local_epochs: Annotated[float, Field(gt=0, le=1000)]
@@ -85,6 +87,10 @@ class Method:
     wanted_error: Part | None
     min_change: Part
     rounds: Steps
+
+    def rate_in(self, model_round: int) -> float:
+        """The local rate falls to a fifth over the rounds, so that the last ones settle."""
+        return self.local_rate * (1 - 0.8 * (model_round - 1) / max(self.rounds, 1))
 
     @property
     def held_out(self) -> float:
@@ -149,7 +155,7 @@ def check_settings(values: Any) -> Settings:
             raise FedQuicError("procedure=cr is for simulations: real gateways upload no rows")
     elif data.name != "synthetic" and not (data.path or data.gateway_paths):
         raise FedQuicError(f"data={data.name} needs data.path")
-    if only := {"ucdavis": "service", "requet": "quic"}.get(data.name):
-        if settings.target != only:
-            raise FedQuicError(f"data={data.name} has labels only for target={only}")
+    only = {"ucdavis": "service", "requet": "quic"}.get(data.name)
+    if only and settings.target != only:
+        raise FedQuicError(f"data={data.name} has labels only for target={only}")
     return settings

@@ -7,32 +7,34 @@ method:
   batch_size: 256
   # Each party also overlays its flows afresh, once at each of these concurrencies.
   remixes: [3, 3, 3, 3, 30]
-  vary: 0.0             # the part of remixed flows that are thinned, cropped and resized
+  vary: 0.25            # the part of remixed flows that are thinned, cropped and resized
   unknown: 0.05         # the weight of made-up strange flows, which teach the model to decline
 
   # Step 0
-  server_steps: 3000
+  server_steps: 2500
   server_rate: 0.003
 
   # Step 1
   named: true           # flows that a handshake names get hard labels
   pooled: true          # soft labels are pooled over each flow
   confidence: 0.8       # the least at which a pooled label is used
+  soft_weight: 0.3      # of such a flow, beside a named one
+  named_rounds: 6       # where flows are named, the first rounds learn from them alone
 
   # Steps 2 and 3
   selector: cross_entropy  # or, at the server: anova, cmim, disr, mrmr
   selection:
     information: gaussian  # or binned, for a few features
-    price: 0.0003       # of a feature, as a part of all the information to be had
+    price: 0.001        # of a feature, as a part of all the information to be had
     steps: 10           # per round
     masks: 40           # per step
-    rounds: 3           # at most, if the vector does not settle sooner
+    rounds: 2           # at most, if the vector does not settle sooner
     every: null         # select again after so many model rounds
     size: null          # for a ranker; null takes the size that cross-entropy finds
     preselect: null     # Step 0 uses only the features that the server's own search finds at this price
 
   # Step 4
-  local_epochs: 1.0
+  local_epochs: 0.5
   local_rate: 0.003
 
   # Step 5

@@ -46,6 +46,6 @@ def cached(root: Path, recipe: object, make: Callable[[Path], None]) -> Path:
 def _evict(root: Path) -> None:
     size = 0
     for entry in sorted(root.glob(f"{_ENTRY}*"), key=lambda path: -path.stat().st_mtime):
-        size += sum(file.stat().st_size for file in entry.iterdir())
+        size += sum(file.stat().st_size for file in entry.rglob("*"))
         if size > MAX_CACHE_BYTES:
             shutil.rmtree(entry, ignore_errors=True)

@@ -23,7 +23,7 @@ _PATHS = ("data.path", "init_model", "output_dir", "cache_dir", "reading.names")
 def _quoted(override: str) -> str:
     """Hydra's grammar has no room for the brackets and accents that a path may hold."""
     key, _, value = override.partition("=")
-    if key not in _PATHS or not re.search(r"[^ -~]|[()\[\]{}=&!#]", value) or value[0] in "'\"":
+    if key not in _PATHS or not re.search(r"[^ -~]|[()\[\]{}=&!#'\"]", value) or value[0] in "'\"":
         return override
     escaped = value.replace("'", r"\'")
     return f"{key}='{escaped}'"

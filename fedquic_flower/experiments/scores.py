@@ -13,18 +13,18 @@ from fedquic_flower.traffic.packets import NO_LABEL
 _SHARE_EDGES = np.linspace(0, 1, 11)
 
 
-def _estimates(model: Model, values: np.ndarray, blind: bool) -> np.ndarray:
+def _estimates(model: Model, examples: Examples, rows: np.ndarray, blind: bool) -> np.ndarray:
     [feature_set] = [name for name, names in FEATURE_SETS.items() if model.features[0] in names]
-    return model.estimate(values.take(positions(model.features, feature_set), axis=1), blind)
+    return model.estimate(examples.values(rows, positions(model.features, feature_set)), blind)
 
 
 def flow_estimates(model: Model, examples: Examples) -> np.ndarray:
-    return _estimates(model, examples.flow_values, False)
+    return _estimates(model, examples, np.arange(len(examples.described)), False)
 
 
 def link_estimates(model: Model, examples: Examples, blind: bool) -> np.ndarray:
     if blind:
-        return _estimates(model, examples.link_values, True)
+        return _estimates(model, examples, examples.link_rows, True)
     return examples.to_link(flow_estimates(model, examples))
 
 

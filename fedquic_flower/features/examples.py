@@ -1,19 +1,19 @@
 """A link as rows to learn from or score on: one per flow and window, and one per window."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.features.windows import WindowBuilder, Windows
-from fedquic_flower.files import write_atomically
 from fedquic_flower.traffic.mixing import majority_labels
 from fedquic_flower.traffic.packets import NO_LABEL, Packets
 
 MAX_VALUES = 2_000_000_000  # 4 GB of features
+_STEP = np.float32(1 / 2048)  # features lie from 0 to 32, and are kept in two bytes
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,11 @@ class Examples:
             (self.flow_values, rows[:cut]),
             (self.link_values, rows[cut:] - len(self.described)),
         )
-        return np.concatenate([table[at].take(columns, axis=1) for table, at in tables])
+        return np.concatenate([table[at].take(columns, axis=1) for table, at in tables]) * _STEP
+
+    @property
+    def link_rows(self) -> np.ndarray:
+        return len(self.described) + np.arange(len(self.start))
 
     def thinned(self, rows: np.ndarray) -> "Examples":
         """Keep the features of only these flow rows."""
@@ -79,13 +83,18 @@ class Examples:
         """Return the same rows, with these labels and no trace of any others."""
         return replace(self, labels=labels, truth=np.zeros_like(self.truth))
 
-    def save(self, path: Path) -> None:
-        arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
-        write_atomically(path, safetensors.numpy.save(arrays))
+    def save(self, folder: Path) -> None:
+        """Make the folder, whole or not at all."""
+        draft = Path(tempfile.mkdtemp(suffix=folder.suffix, dir=folder.parent))
+        for name, array in vars(self).items():
+            np.save(draft / name, array)
+        draft.rename(folder)
 
     @staticmethod
-    def load(path: Path) -> "Examples":
-        return Examples(**safetensors.numpy.load_file(path))
+    def load(folder: Path) -> "Examples":
+        """Map the arrays, so that only the rows that are used are read."""
+        files = (folder / f"{field.name}.npy" for field in fields(Examples))
+        return Examples(*(np.asarray(np.load(file, mmap_mode="r")) for file in files))
 
     @staticmethod
     def join(links: Sequence["Examples"], labels: np.ndarray) -> "Examples":
@@ -99,9 +108,27 @@ class Examples:
         columns = zip(*(vars(link).values() for link in moved), strict=True)
         return replace(Examples(*map(np.concatenate, columns)), labels=labels)
 
+    @staticmethod
+    def of_shares(link_values: np.ndarray, shares: np.ndarray) -> "Examples":
+        """Windows with known shares and no flows: each class stands in as one, undescribed."""
+        window, label = np.nonzero(shares + (shares.sum(axis=1, keepdims=True) == 0))
+        nothing, zeros = np.empty(0, np.int64), np.zeros(len(shares), np.float32)
+        return Examples(
+            *(link_values[:0], nothing, label, window, shares[window, label].astype(np.float32)),
+            *(np.ones_like(window), link_values, zeros.astype(np.int64), zeros, shares),
+            np.arange(shares.shape[1], dtype=np.int16),
+        )
+
+    @staticmethod
+    def of_parties(parties: Sequence["Examples"]) -> "Examples":
+        """Put together the examples of parties that each number their own flows."""
+        firsts = np.cumsum([0, *(len(party.labels) for party in parties)])
+        moved = [replace(party, flow=party.flow + firsts[i]) for i, party in enumerate(parties)]
+        return Examples.join(moved, np.concatenate([party.labels for party in parties]))
+
 
 def _keep_features(features: np.ndarray, blind: bool) -> np.ndarray:
-    return features.astype(np.float16)
+    return (features / _STEP + np.float32(0.5)).astype(np.uint16)
 
 
 def _traffic_by_label(windows: Windows, unit: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -93,15 +93,18 @@ def _describe(
             idle = rows[r].idle
             for h in range(len(_DECAYS)):
                 left[h] = _DECAYS[h] ** idle
-        # A stream's past is its total for each horizon, then a tally for each feature.
+        # A stream's past is its total for each horizon, then a tally for each fading feature.
         past = pasts[rows[r].slot]
         for h in range(len(_DECAYS)):
             past[h] = past[h] * left[h] + rows[r].packets
+        place = len(_DECAYS)
         for f in range(len(recipes)):
-            h = recipes[f, 0]
-            tally = past[len(_DECAYS) + f] * left[h] + np.float32(counts[r, recipes[f, 1]])
-            # The floor keeps fading tallies from turning into slow subnormal numbers.
-            past[len(_DECAYS) + f] = tally = tally if tally > 1e-6 else np.float32(0)
+            h, tally = recipes[f, 0], np.float32(counts[r, recipes[f, 1]])
+            if h:
+                tally += past[place] * left[h]
+                # The floor keeps fading tallies from turning into slow subnormal numbers.
+                past[place] = tally = tally if tally > 1e-6 else np.float32(0)
+                place += 1
             if recipes[f, 2]:
                 features[r, f] = math.sqrt(tally / past[h])
             else:
@@ -135,6 +138,7 @@ class Histograms:
         """Add the rows, numbered from 0, to their streams' pasts, and return their features."""
         if not np.array_equal(recipes, self._recipes):
             self._recipes = recipes
-            self._pasts = np.zeros((len(self._last_kind), len(_DECAYS) + len(recipes)), np.float32)
+            tallies = len(_DECAYS) + np.count_nonzero(recipes[:, 0])
+            self._pasts = np.zeros((len(self._last_kind), tallies), np.float32)
         counts = _count(rows, row, length, direction, gap, self._last_kind)
         return _describe(counts, rows, self._pasts, recipes)

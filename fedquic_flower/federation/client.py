@@ -18,6 +18,7 @@ from fedquic_flower.federation.gateway import Gateway
 from fedquic_flower.federation.parcels import Parcel
 from fedquic_flower.federation.sites import RealSite, SimulatedSite
 from fedquic_flower.selection.cross_entropy import UNDECIDED
+from fedquic_flower.traffic.packets import NO_LABEL
 
 log = logging.getLogger(__name__)
 
@@ -35,20 +36,21 @@ def _site(context: Context, brief: Brief) -> RealSite | SimulatedSite:
 def _answer(kind: str, request: Parcel, site: RealSite | SimulatedSite, brief: Brief) -> Parcel:
     examples = site.examples(brief)
     if kind == messages.JOIN:
-        return {"count": 0}
+        return {"count": 0, "named": int((examples.labels != NO_LABEL).sum())}
     if kind == messages.UPLOAD:
         if isinstance(site, RealSite):
             raise FedQuicError("a real gateway never uploads its rows")
-        return parcels.upload(examples)
+        return parcels.upload(examples, brief.method.per_flow)
     gateway, model = Gateway(site.name, examples, brief), parcels.model_of(request, brief)
     reply: Parcel = {"count": 0, "errors": gateway.errors(model).astype(np.float32)}
+    number, soft = int(request.get("round", 0)), bool(request.get("soft"))
     if kind == messages.SELECT:
         merged = request.get("probabilities", np.full(len(brief.feature_set), UNDECIDED))
-        refined, reply["count"] = gateway.select(model, np.asarray(merged), int(request["round"]))
+        refined, reply["count"] = gateway.select(model, np.asarray(merged), number, soft)
         if refined is not None:
             reply["probabilities"] = parcels.encode_probabilities(refined)
     elif kind == messages.TRAIN:
-        changes, reply["count"] = gateway.train(model, int(request["round"]))
+        changes, reply["count"] = gateway.train(model, number, soft)
         if changes is not None:
             reply |= parcels.encode("changes", changes, brief.method.bits)
     elif kind == messages.DELIVER:

@@ -41,6 +41,7 @@ class Coordinator:
         self.server, self.progress = server, progress
         self._brief, self._method = brief, brief.method
         self._adapting, self._measure = adapting, measure
+        self._names_come_first = False
         if not progress.rounds:
             self._try_at_server()
             self._record(gateways=0, rows=0, change=None)
@@ -49,6 +50,18 @@ class Coordinator:
     def selection_due(self) -> bool:
         after, every = self.progress.selected_after, self._method.selection.every
         return after is None or (every is not None and self.progress.round >= after + every)
+
+    def hear_of_names(self, joined: dict[str, Parcel]) -> None:
+        naming = sum(bool(isinstance(n := r.get("named"), int) and n > 0) for r in joined.values())
+        self._names_come_first = self._method.named and naming > len(joined) / 4
+
+    def instructions(self, number: int) -> Parcel:
+        """Where flows are named, they correct the model before it may label the others.
+
+        A poor model is sure of its mistakes, and its labels would outvote the few true ones.
+        """
+        early = self.progress.round < self._method.named_rounds
+        return {"round": number, "soft": int(not (early and self._names_come_first))}
 
     def hear(self, replies: dict[str, Parcel]) -> None:
         """Note the gateways' held-out errors for the working model, and apply the guard."""
@@ -68,7 +81,7 @@ class Coordinator:
         error = guard.held_out_error(reports, len(self._brief.classes))
         if progress.rounds and progress.rounds[-1]["version"] == progress.version:
             progress.rounds[-1] |= {"held_out_error": error, "kept": kept}
-        if kept and None not in (error, method.wanted_error) and error <= method.wanted_error:  # type: ignore[operator]
+        if kept and error is not None and error <= (method.wanted_error or -1):
             progress.stop = "wanted error"
 
     def hear_of_best(self, replies: dict[str, Parcel]) -> None:
@@ -114,7 +127,7 @@ class Coordinator:
         changes = np.array([decode("changes", reply) for reply in learners.values()])
         counts = _counts(learners)
         if method.screen:
-            changes, counts = merging.screened(changes, counts, self.server.loss_of_changes(model))
+            changes, counts = merging.screened(changes, counts, self.server.harm_to(model))
         used = counts > 0
         mean = average(weights, weights + changes[used], np.ceil(counts[used]))
         velocity = progress.velocity if progress.velocity.size else np.zeros_like(weights)
@@ -122,7 +135,7 @@ class Coordinator:
             weights, mean, velocity, method.merge, method.momentum
         )
         progress.round += 1
-        rate = method.local_rate * self.remaining
+        rate = method.rate_in(progress.round)
         self._work_on(
             self.server.taught(model.with_weights(new), method.refresh_steps, rate, progress.round)
         )
@@ -147,10 +160,6 @@ class Coordinator:
         )
         self.progress.best_round, self.progress.stop = 1, "centralised"
         self._record(gateways=0, rows=0, change=None)
-
-    @property
-    def remaining(self) -> float:
-        return 1.0
 
     def _stop_at_limit(self) -> None:
         if self.progress.stop is None and self.progress.round >= self._method.rounds:

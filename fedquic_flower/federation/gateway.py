@@ -25,58 +25,41 @@ class Gateway:
         self._guarding = named & (place < self._method.held_out)
         self._scoring = named & (place > 1 - _SCORED_PART) & brief.scored_at_gateways
 
+    @property
+    def _rows(self) -> int:
+        """An epoch is this many draws, also when only a few rows can be learned from."""
+        return len(self.examples.start) + len(self.examples.described) * self._method.per_flow
+
     def errors(self, model: Model) -> np.ndarray:
         """The held-out errors for the guard, then those for the score."""
         roles = (self._guarding, self._scoring)
         return np.array([held_out_errors(model, self.examples, r, self._method) for r in roles])
 
     def select(
-        self, model: Model, probabilities: np.ndarray, number: int
+        self, model: Model, probabilities: np.ndarray, number: int, soft: bool
     ) -> tuple[np.ndarray | None, int]:
         """Step 2: the refined probabilities, and the number of rows behind them."""
-        lessons, rng = self._lessons(model), self._rng("select", number)
+        lessons, method = self._lessons(model, soft), self._method
         if not len(lessons):
             return None, 0
-        sample = filled(
-            lessons.sample(SELECTION_ROWS, rng),
-            self.examples,
-            self._brief.feature_set,
-            self._method,
-        )
-        price = self._method.selection.price
-        return searched(probabilities, sample, self._method, price, rng), len(lessons)
+        rng = self._rng("select", number)
+        sample = lessons.sample(SELECTION_ROWS, rng)
+        sample = filled(sample, self.examples, self._brief.feature_set, method)
+        return searched(probabilities, sample, method, method.selection.price, rng), len(lessons)
 
-    def train(self, model: Model, number: int) -> tuple[np.ndarray | None, int]:
-        """Step 4: the change of the weights, and the number of rows behind it."""
-        lessons, method = self._lessons(model), self._method
+    def train(self, model: Model, number: int, soft: bool) -> tuple[np.ndarray | None, int]:
+        """Step 4: the change of the weights, and the rows behind it, counted by their weights."""
+        lessons, method = self._lessons(model, soft), self._method
         if not len(lessons):
             return None, 0
-        local = trained(
-            model,
-            filled(lessons, self.examples, model.features, method),
-            method,
-            math.ceil(len(lessons) * method.local_epochs / method.batch_size),
-            method.local_rate,
-            self._rng("train", number),
-            _offsets(lessons, model) if method.pooled else None,
-        )
-        return local.network.vector() - model.network.vector(), len(lessons)
+        steps = math.ceil(self._rows * method.local_epochs / method.batch_size)
+        rate, rng = method.rate_in(number), self._rng("train", number)
+        local = trained(model, lessons, self.examples, method, steps, rate, rng)
+        return local.network.vector() - model.network.vector(), math.ceil(lessons.weights.sum())
 
-    def _lessons(self, model: Model) -> Lessons:
-        return soft_lessons(model, self.examples, self._guarding | self._scoring, self._method)
+    def _lessons(self, model: Model, soft: bool) -> Lessons:
+        held, weight = self._guarding | self._scoring, self._method.soft_weight * soft
+        return soft_lessons(model, self.examples, held, self._method, weight)
 
     def _rng(self, *purpose: object) -> np.random.Generator:
         return generator(self._brief.seed, self.name, *purpose)
-
-
-def _offsets(lessons: Lessons, model: Model) -> np.ndarray:
-    """Let the logits take the local mix for granted, so that absent classes are not unlearned."""
-    import os
-
-    mix = np.average(lessons.targets, axis=0, weights=lessons.weights)
-    offsets = np.zeros(model.network.output_bias.shape)
-    tau = [float(x) for x in os.environ.get("TAU", "1,1").split(",")]
-    offsets[0] = tau[0] * np.log(mix + 1e-3)
-    offsets[-1] = tau[1] * np.log(mix + 1e-3)
-    offsets[0, len(model.classes) :] = -10
-    return offsets

@@ -38,7 +38,9 @@ def hard_lessons(examples: Examples, outputs: int, method: Method) -> Lessons:
     )
 
 
-def soft_lessons(model: Model, examples: Examples, held: np.ndarray, method: Method) -> Lessons:
+def soft_lessons(
+    model: Model, examples: Examples, held: np.ndarray, method: Method, soft_weight: float
+) -> Lessons:
     """Lessons from named flows and the model's own opinion. `held` flows teach nothing."""
     outputs, classes = model.network.output_bias.shape[1], len(model.classes)
     labels = np.where(held | (not method.named), NO_LABEL, examples.labels)
@@ -46,11 +48,14 @@ def soft_lessons(model: Model, examples: Examples, held: np.ndarray, method: Met
     shares = _one_hot(labels, outputs)
     if not method.pooled:
         return _window_lessons(model, examples, shares, held, method)
+    if not soft_weight:
+        return _lessons(examples, shares, named, method, held)
     pooled = pooled_estimates(model, examples, method)[:, :classes]
     confident = pooled.max(axis=1) > method.confidence
     soft = np.where(confident[:, None], _one_hot(pooled.argmax(axis=1), classes), pooled + 1e-9)
     shares[~named, :classes] = (soft / soft.sum(axis=1, keepdims=True))[~named]
-    return _lessons(examples, shares, named | confident, method, held)
+    trust = np.where(named, 1, confident * soft_weight)
+    return _lessons(examples, shares, trust, method, held)
 
 
 def _one_hot(labels: np.ndarray, outputs: int) -> np.ndarray:
@@ -65,18 +70,16 @@ def _window_weights(examples: Examples) -> np.ndarray:
 def _lessons(
     examples: Examples,
     shares: np.ndarray,
-    trusted: np.ndarray,
+    trust: np.ndarray,
     method: Method,
     held: np.ndarray | None = None,
 ) -> Lessons:
     flow, described = examples.flow, examples.described
-    held = np.zeros_like(trusted) if held is None else held
-    flow_weights = (
-        examples.weight[described].clip(_LEAST_WEIGHT) * (trusted & ~held)[flow[described]]
-    )
+    held = np.zeros(len(trust), bool) if held is None else held
+    flow_weights = examples.weight[described].clip(_LEAST_WEIGHT) * (trust * ~held)[flow[described]]
     link_targets = examples.to_link(shares[flow])
-    teaches = (examples.to_link(trusted[flow]) > _MOSTLY) & (examples.to_link(held[flow]) < 0.5)
-    link_weights = _window_weights(examples) * teaches
+    teaches = (examples.to_link(trust[flow] > 0) > _MOSTLY) & (examples.to_link(held[flow]) < 0.5)
+    link_weights = _window_weights(examples) * teaches * examples.to_link(trust[flow])
     link_targets /= link_targets.sum(axis=1, keepdims=True).clip(1e-9)
     weights = np.r_[flow_weights * method.per_flow, link_weights]
     rows = np.flatnonzero(weights)
@@ -100,10 +103,12 @@ def held_out_errors(
     model: Model, examples: Examples, held: np.ndarray, method: Method
 ) -> np.ndarray:
     """Squared errors on the link itself: [per flow, blind] x [their sum, the windows they span]."""
+    errors = np.zeros((2, 2))
+    if not held.any():
+        return errors
     own = examples.remixed == 0
     truth = _one_hot(examples.labels, len(model.columns))
     flow, window = examples.flow[examples.described], examples.window[examples.described]
-    errors = np.zeros((2, 2))
     if model.per_flow:
         rows = np.flatnonzero(held[flow] & own[window])
         squares = np.square(estimates(model, examples, rows, method) - truth[flow[rows]]).sum(

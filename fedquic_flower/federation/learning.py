@@ -24,24 +24,17 @@ def filled(
 def trained(
     model: Model,
     lessons: Lessons,
+    examples: Examples,
     method: Method,
     steps: int,
     rate: float,
     rng: np.random.Generator,
-    offsets: np.ndarray | None = None,
 ) -> Model:
     from fedquic_flower.model.training import fit  # torch takes seconds, on every message
 
-    scaled = replace(lessons, inputs=model.scaling(lessons.inputs))
-    network = fit(
-        model.network,
-        scaled,
-        steps=steps,
-        rate=rate,
-        batch_size=method.batch_size,
-        rng=rng,
-        offsets=offsets,
-    )
+    drawn, batches = lessons.batches(steps, method.batch_size, rng)
+    inputs = model.scaling(filled(drawn, examples, model.features, method).inputs)
+    network = fit(model.network, replace(drawn, inputs=inputs), batches, rate)
     return replace(model, network=network)
 
 
@@ -60,7 +53,7 @@ def searched(
     estimate = information.gaussian_information if gaussian else information.binned_information
     return cross_entropy.refine(
         probabilities,
-        estimate(lessons.inputs.astype(np.float32), lessons.targets),
+        estimate(lessons.inputs, lessons.targets),
         price=price,
         steps=selection.steps,
         masks=selection.masks,

@@ -1,7 +1,5 @@
 """What messages carry: named arrays, numbers and text. Also the form that weights travel in."""
 
-from dataclasses import fields
-
 import numpy as np
 
 from fedquic_flower.features.examples import Examples
@@ -52,13 +50,19 @@ def feature_names(numbers: object, brief: Brief) -> tuple[str, ...]:
     return tuple(brief.feature_set[number] for number in np.asarray(numbers))
 
 
-def upload(examples: Examples) -> Parcel:
-    """Centralised regression's message: the rows that a model of the link or its flows reads."""
-    return dict(vars(examples))
+def upload(examples: Examples, per_flow: bool) -> Parcel:
+    """Centralised regression's message. A model of links needs each window's features and shares."""
+    if per_flow:
+        return dict(vars(examples))
+    shares = examples.to_link(
+        examples.labels[examples.flow][:, None] == np.arange(examples.truth.shape[1])
+    )
+    return {"link_values": examples.link_values, "shares": shares.astype(np.float16)}
 
 
 def uploaded(parcel: Parcel) -> Examples:
-    return Examples(*(np.asarray(parcel[field.name]) for field in fields(Examples)))
+    arrays = {name: np.asarray(value) for name, value in parcel.items() if name != "name"}
+    return Examples.of_shares(**arrays) if "shares" in arrays else Examples(**arrays)
 
 
 def model_parcel(model: Model, brief: Brief) -> Parcel:

@@ -102,6 +102,7 @@ class Roster:
         self.costs[kind].rounds += 1
         # The name that a key was enrolled under cannot be forged, so it beats a claimed one.
         self.names |= {info.node_id: info.name for info in self.grid.get_nodes() if info.name}
+        self._note_missing(kind)
         began, replies, waiting = time.monotonic(), [], self._push(messages)
         while waiting and (waited := time.monotonic() - began) < deadline:
             for reply in self.grid.pull_messages(list(waiting)):
@@ -157,6 +158,12 @@ class Roster:
             )
         return not self.missed_quorums
 
+    def _note_missing(self, kind: str) -> None:
+        """Name the gateways that were known and are no longer connected."""
+        connected = set(map(self.name_of, self.nodes()))
+        for name in sorted(set(self.names.values()) - connected):
+            self._note_absence(name, kind, "it is not connected")
+
     def _learn_name(self, node: int, claimed: object) -> str | None:
         if node in self.names:
             return None
@@ -182,7 +189,10 @@ class Roster:
         name, cause = self.name_of(node), "".join(filter(str.isprintable, cause))[:500]
         self._holds.pop(node, None)
         self._faults[name] = cause
-        self.absences.append({"gateway": name, "kind": self._requests[node].kind, "cause": cause})
+        self._note_absence(name, self._requests[node].kind, cause)
+
+    def _note_absence(self, name: str, kind: str, cause: str) -> None:
+        self.absences.append({"gateway": name, "kind": kind, "cause": cause})
         log.warning("%s is left out of this round: %s", name, cause)
 
     def _count(self, kind: str, message: Message, parcel: Parcel) -> None:

@@ -30,7 +30,6 @@ class Server:
     def __init__(self, taught: Examples, held: Examples, brief: Brief) -> None:
         self._taught, self._held, self._brief, self._method = taught, held, brief, brief.method
         self._lessons = hard_lessons(taught, brief.output_shape[1], brief.method)
-        self._filled: dict[tuple[str, ...], Lessons] = {}
 
     @property
     def has_labels(self) -> bool:
@@ -48,18 +47,13 @@ class Server:
     def taught(self, model: Model, steps: int, rate: float, occasion: object) -> Model:
         if not (steps and self.has_labels):
             return model
-        if model.features not in self._filled:
-            self._filled = {model.features: self._all_lessons(model.features)}
-        lessons = self._filled[model.features]
-        return trained(model, lessons, self._method, steps, rate, self._rng("taught", occasion))
+        lessons, examples = self._with_strangers
+        rng = self._rng("taught", occasion)
+        return trained(model, lessons, examples, self._method, steps, rate, rng)
 
     def joined_by(self, uploads: list[Examples]) -> "Server":
         """A server that also holds these examples, for centralised regression."""
-        parties = [self._taught, *uploads]
-        firsts = np.cumsum([0, *(len(party.labels) for party in parties)])
-        moved = [replace(party, flow=party.flow + firsts[i]) for i, party in enumerate(parties)]
-        labels = np.concatenate([party.labels for party in parties])
-        return Server(Examples.join(moved, labels), self._held, self._brief)
+        return Server(Examples.of_parties([self._taught, *uploads]), self._held, self._brief)
 
     def scaling(self, features: tuple[str, ...]) -> Scaling:
         return Scaling.of(self._sample(features, SELECTION_ROWS).inputs)
@@ -67,20 +61,21 @@ class Server:
     def errors(self, model: Model) -> np.ndarray:
         return held_out_errors(model, self._held, self._held.labels != NO_LABEL, self._method)
 
-    def loss_of_changes(self, model: Model) -> Callable[[np.ndarray], np.ndarray] | None:
-        """A function from a change of the weights to each class's error on the server's labels."""
-        if not self.has_labels:
-            return None
+    def harm_to(self, model: Model) -> Callable[[np.ndarray], float]:
+        """How much a change of the weights adds to the squared error on the server's labels."""
         probe = self._sample(model.features, _PROBE_ROWS)
         probe = probe[probe.blind != model.per_flow]
         inputs, weights = model.scaling(probe.inputs), model.network.vector()
+        # Each class counts alike, however little of it the server has.
+        counts = (probe.targets / probe.targets.sum(axis=0).clip(1)).sum(axis=1)
 
-        def loss(change: np.ndarray) -> np.ndarray:
+        def error(change: np.ndarray) -> float:
             network = model.with_weights(weights + change).network
-            errors = np.square(network.probabilities(inputs, not model.per_flow) - probe.targets)
-            return errors.sum(axis=1) @ probe.targets / probe.targets.sum(axis=0).clip(1)
+            squares = np.square(network.probabilities(inputs, not model.per_flow) - probe.targets)
+            return float(squares.sum(axis=1) @ counts / counts.sum().clip(1))
 
-        return loss
+        unchanged = error(np.zeros_like(weights))
+        return lambda change: error(change) - unchanged
 
     def search(self, price: float) -> np.ndarray:
         """The cross-entropy search on the server's own rows: a probability for each candidate."""
@@ -106,30 +101,30 @@ class Server:
         candidates = self._brief.feature_set
         size = min(selection.size or int(found.sum()), len(candidates))
         sample = self._sample(candidates, SELECTION_ROWS)
-        best = rankers.RANKERS[selector](sample.inputs.astype(np.float32), sample.targets, size)
+        best = rankers.RANKERS[selector](sample.inputs, sample.targets, size)
         return np.isin(np.arange(len(candidates)), best).astype(float)
 
     def _sample(self, features: tuple[str, ...], rows: int) -> Lessons:
         sample = self._lessons.sample(rows, self._rng("sample"))
         return filled(sample, self._taught, features, self._method)
 
-    def _all_lessons(self, features: tuple[str, ...]) -> Lessons:
-        own = filled(self._lessons, self._taught, features, self._method)
-        if not self._brief.declines:
-            return own
-        strange = hard_lessons(self._strange, self._brief.output_shape[1], self._method)
-        strange = filled(strange[~strange.blind], self._strange, features, self._method)
-        weight = self._method.unknown * own.weights[~own.blind].sum() / len(strange)
-        return Lessons.join([own, replace(strange, weights=np.full(len(strange), weight))])
-
     @cached_property
-    def _strange(self) -> Examples:
-        rng, unknown = self._rng("strange"), len(self._brief.classes)
-        flows = Flows.of(strange_flows(_STRANGE_FLOWS, unknown, rng))
-        party, labels = np.arange(len(flows)), np.full(len(flows), unknown, np.int16)
+    def _with_strangers(self) -> tuple[Lessons, Examples]:
+        """The server's lessons, and made-up flows of no service that teach it to say `unknown`."""
+        if not self._brief.declines:
+            return self._lessons, self._taught
+        rng, classes = self._rng("strange"), self._brief.classes
+        flows = Flows.of(strange_flows(_STRANGE_FLOWS, rng))
+        party, labels = np.arange(len(flows)), np.full(len(flows), len(classes), np.int16)
         plan = links.overlaid(flows, party, 30, 1, rng)
-        columns = (*self._brief.classes, "")
-        return links.examples_of(flows, party, labels, [plan], self._brief.layout, columns)
+        strangers = links.examples_of(flows, party, labels, [plan], self._brief.layout, classes)
+        examples = Examples.of_parties([self._taught, strangers])
+        lessons = hard_lessons(examples, len(classes) + 1, self._method)
+        lessons = lessons[~(lessons.blind & (lessons.targets[:, -1] > 0))]
+        strange = lessons.targets[:, -1] > 0
+        weight = self._method.unknown * lessons.weights[~lessons.blind & ~strange].sum()
+        weights = np.where(strange, weight / strange.sum(), lessons.weights)
+        return replace(lessons, weights=weights), examples
 
     def _rng(self, *purpose: object) -> np.random.Generator:
         return generator(self._brief.seed, "the server", *purpose)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,7 +58,7 @@ class RealSite:
             self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
             examples = own_examples(self.captures, self.name, brief)
             for earlier in self.state.glob(examples_path(Path(), "*").name):
-                earlier.unlink()
+                shutil.rmtree(earlier)
             examples.save(path)
         return Examples.load(path)
 

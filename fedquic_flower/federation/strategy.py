@@ -90,7 +90,7 @@ class FedQuicStrategy(Strategy):
     def configure_select(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        request = self._standing(arrays) | {"round": server_round}
+        request = self._standing(arrays) | self._coordinator.instructions(server_round)
         if self._progress.selection_rounds:
             request["probabilities"] = encode_probabilities(self._progress.probabilities)
         return self._address(messages.SELECT, request, self._sample(messages.SELECT, server_round))
@@ -103,7 +103,7 @@ class FedQuicStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        request = self._standing(arrays) | {"round": server_round}
+        request = self._standing(arrays) | self._coordinator.instructions(server_round)
         return self._address(messages.TRAIN, request, self._sample(messages.TRAIN, server_round))
 
     def aggregate_train(
@@ -147,6 +147,7 @@ class FedQuicStrategy(Strategy):
             asked = roster.address(messages.JOIN, brief, roster.nodes(), federation.join_seconds)
             joined = roster.accept(roster.exchange(asked), {})
             if roster.has_quorum(joined):
+                self._coordinator.hear_of_names(joined)
                 return self._say(f"{len(joined)} gateways joined")
 
     def _select(self, grid: Grid) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedquic_flower.traffic.packets import SECOND, Packets
+from fedquic_flower.traffic.packets import NO_LABEL, SECOND, Packets
 
 _SMALLEST, _LARGEST = 54, 1514
 
@@ -42,7 +42,7 @@ def moved_to_quic(length: np.ndarray) -> np.ndarray:
     )
 
 
-def strange_flows(flows: int, label: int, rng: np.random.Generator) -> Packets:
+def strange_flows(flows: int, rng: np.random.Generator) -> Packets:
     """Return flows with random sizes, rates and directions, that stand for no service."""
     made = []
     for flow in range(flows):
@@ -61,7 +61,7 @@ def strange_flows(flows: int, label: int, rng: np.random.Generator) -> Packets:
                 length.clip(_SMALLEST, _LARGEST).astype(np.int32),
                 upward.astype(np.int8),
                 np.full(count, flow),
-                np.full(count, label, np.int16),
+                np.full(count, NO_LABEL, np.int16),
             )
         )
     return Packets.join(made)
