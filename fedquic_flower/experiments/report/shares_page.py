@@ -8,7 +8,7 @@ import numpy as np
 from fedquic_flower.experiments.report.page import write_page
 from fedquic_flower.experiments.report.timeline import Timeline, legend, stacked, strips
 
-_BARS = 800  # about one for each pixel
+_BARS = 300  # narrower ones blur
 _TICKS = 6
 _SECOND = 10**9
 _YEAR = 365 * 86_400 * _SECOND
@@ -61,8 +61,7 @@ def _places(start: np.ndarray) -> tuple[np.ndarray, bool]:
     steps = steps / (steps[steps > 0].min() if steps.any() else 1)
     cut = bool(steps.sum() > 4 * len(start) + 100)
     if cut:
-        # The silences then fill about a quarter of the axis at most.
-        steps = steps.clip(max=2 + len(start) // (50 + 4 * np.count_nonzero(steps > 1)))
+        steps = steps.clip(max=2 + len(start) // 30)
     return np.r_[0, steps.cumsum()], cut
 
 
