@@ -102,7 +102,7 @@ def disturbed_run(demo: Demo) -> dict[str, bool]:
         if "selection round 1" in line:
             print(f"  killing {KILLED}")
             demo.hosts[KILLED].kill_programs()
-        elif f"{KILLED} is left out" in line:
+        elif f"{KILLED} is left out" in line and demo.federation.has_ended(KILLED):
             print(f"  starting {KILLED}")
             demo.federation.start_gateway(KILLED, demo.captures[KILLED])
 

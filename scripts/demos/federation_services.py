@@ -43,6 +43,9 @@ class Federation:
         words = ["federation", "gateway", self.gateway_folder(name), "--captures", captures]
         self._start(name, [*self._on_host(name), *FEDQUIC, *map(str, words)])
 
+    def has_ended(self, name: str) -> bool:
+        return self.services[name].poll() is not None
+
     def gateway_folder(self, name: str) -> Path:
         return self.folder / "gateways" / name
 

@@ -16,7 +16,7 @@ def server(tmp_path, monkeypatch):
     return server
 
 
-@pytest.mark.parametrize("name", ["labelled", "007", "my captures (old)", "café"])
+@pytest.mark.parametrize("name", ["labelled", "007", "my captures (old)", "café", "Bob's"])
 def test_paths_mean_the_same_in_the_servers_process(server, tmp_path, name):
     (tmp_path / name).mkdir()
     settings = compose_settings(complete_overrides(server, [f"data.path={name}"]))
