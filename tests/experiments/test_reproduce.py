@@ -87,6 +87,12 @@ def test_a_row_is_a_plain_training_run(finished, tmp_path):
     assert (row["score"], row["payload_bytes"]) == (metrics["score"], metrics["payload_bytes"])
 
 
+def test_with_one_gateway_training_alone_is_the_federation(tmp_path):
+    overrides = [*SMALL, "gateways=1", "method.guard=false", "data.named_share=1", "seed=0"]
+    [seed] = reproduce([*overrides, f"output_dir={tmp_path}"], 1)["measured"]
+    assert seed["alone"]["score"] == seed["standard"]["score"] != seed["standard"]["step0_score"]
+
+
 def test_rankers_keep_as_many_features_as_cross_entropy_found(finished):
     for seed in finished[1]["measured"]:
         assert len({len(seed[selector]["features"]) for selector in SELECTORS}) == 1

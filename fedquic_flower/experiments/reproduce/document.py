@@ -163,6 +163,7 @@ def _baselines(measured: Measured) -> Table:
         "Step 0 of CR, FR and RFR": ("rfr", "step0_score"),
         "Step 0 of standard": ("standard", "step0_score"),
         "Step 0 of lean": ("lean", "step0_score"),
+        "standard, each gateway alone (their mean)": ("alone", "score"),
     }
     cells = [[label, spread(_column(measured, *source))] for label, source in rows.items()]
     return Table(["Baseline", "RMSE"], cells)

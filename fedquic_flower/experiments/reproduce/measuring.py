@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import compress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -17,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.experiments.compose import compose_settings, parse_override
 from fedquic_flower.experiments.corpus import Corpus
+from fedquic_flower.experiments.reproduce.alone import alone_scores
 from fedquic_flower.experiments.reproduce.paper import SELECTORS
 from fedquic_flower.experiments.run import Run, Say, train
 from fedquic_flower.experiments.scores import scores
@@ -132,7 +134,11 @@ def _trained(rows: dict[str, Settings], *names: str) -> Figures:
 
 
 def _ours(rows: dict[str, Settings]) -> Figures:
-    return _trained(rows, "standard", "lean", "all_labels")
+    figures = _trained(rows, "standard", "lean", "all_labels")
+    with tempfile.TemporaryDirectory(prefix="fedquic-") as scratch:
+        run = Run(rows["standard"], Path(scratch), _quiet, _corpus)
+        alone = alone_scores(run, Path(scratch), _quiet)
+    return figures | {"alone": {"score": fmean(alone.values()), "by_gateway": alone}}
 
 
 def _papers(rows: dict[str, Settings]) -> Figures:
