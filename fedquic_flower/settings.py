@@ -63,6 +63,7 @@ class Method:
     per_flow: bool
     hidden: Annotated[int, Field(ge=1, le=4096)]
     batch_size: Annotated[int, Field(ge=1, le=65_536)]
+    input_dropout: Annotated[float, Field(ge=0, lt=1)]
     remixes: Annotated[tuple[Concurrency, ...], Field(max_length=50)]
     vary: Part
     unknown: Part

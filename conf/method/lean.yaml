@@ -5,11 +5,16 @@ defaults:
 
 method:
   name: lean
-  hidden: 16
+  hidden: 10
+  input_dropout: 0.05
+  named_rounds: 5
   selection:
-    preselect: 0.001
+    price: 0.01
+    preselect: 0.01
+    steps: 60
+    masks: 24
     rounds: 1
-  local_epochs: 3.0
-  local_rate: 0.01
+  local_epochs: 1.0
+  local_rate: 0.008
   bits: 8
-  rounds: 5
+  rounds: 7

@@ -7,6 +7,7 @@ method:
   name: paper
   features: percentiles
   per_flow: false
+  input_dropout: 0.0
   remixes: []
   unknown: 0.0
   server_steps: 9000
@@ -15,9 +16,9 @@ method:
   pooled: false
   selection:
     information: binned
-    price: 0.005
-    steps: 3
-    masks: 20
+    price: 0.001
+    steps: 10
+    masks: 50
     rounds: 12
     every: 1
   merge: 0.5

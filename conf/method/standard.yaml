@@ -5,9 +5,10 @@ method:
   per_flow: true        # learn to judge single flows as well as whole links
   hidden: 64
   batch_size: 256
+  input_dropout: 0.2    # of all features but the window's own sizes
   # Each party also overlays its flows afresh, once at each of these concurrencies.
   remixes: [3, 3, 3, 3, 30]
-  vary: 0.25            # the part of remixed flows that are thinned, cropped and resized
+  vary: 0.5             # the chance that the first remix thins, crops or resizes a flow
   unknown: 0.05         # the weight of made-up strange flows, which teach the model to decline
 
   # Step 0
@@ -25,7 +26,7 @@ method:
   selector: cross_entropy  # or, at the server: anova, cmim, disr, mrmr
   selection:
     information: gaussian  # or binned, for a few features
-    price: 0.001        # of a feature, as a part of all the information to be had
+    price: 0.0004       # of a feature, as a part of all the information to be had
     steps: 10           # per round
     masks: 40           # per step
     rounds: 2           # at most, if the vector does not settle sooner
@@ -34,13 +35,13 @@ method:
     preselect: null     # Step 0 uses only the features that the server's own search finds at this price
 
   # Step 4
-  local_epochs: 0.5
+  local_epochs: 1.0
   local_rate: 0.003
 
   # Step 5
   merge: 1.0            # global = (1 - merge) global + merge average
   momentum: 0.5
-  refresh_steps: 50     # the server trains on its own labels after each merge
+  refresh_steps: 150    # the server trains on its own labels after each merge
   screen: true          # limit what any one gateway's update and count can do
   guard: true           # keep a model only if held-out labels say that it is no worse
   holdout: 0.15         # the part of each party's labels that the guard or wanted_error reads

@@ -29,7 +29,7 @@ class Layout:
 @dataclass(frozen=True)
 class Examples:
     flow_values: np.ndarray  # described flow rows x features
-    described: np.ndarray  # which flow rows those are; all, unless thinned
+    described: np.ndarray  # which flow rows those are; on the link itself, all
     flow: np.ndarray  # of each flow row; these are in window order
     window: np.ndarray  # of each flow row
     weight: np.ndarray  # of each flow row: its part of the window's traffic
@@ -59,10 +59,6 @@ class Examples:
     @property
     def link_rows(self) -> np.ndarray:
         return len(self.described) + np.arange(len(self.start))
-
-    def thinned(self, rows: np.ndarray) -> "Examples":
-        """Keep the features of only these flow rows."""
-        return replace(self, flow_values=self.flow_values[rows], described=self.described[rows])
 
     def own_link(self) -> "Examples":
         """Drop the remixes, which follow the link itself, and all windows not wholly labelled."""
@@ -148,14 +144,19 @@ def tabulate(
     layout: Layout,
     classes: Sequence[str],
     describe: Callable[[np.ndarray, bool], np.ndarray] = _keep_features,
+    with_flows: bool = True,
 ) -> Examples:
     """Stream one link into rows. `describe(features, blind)` gives what is kept of each.
 
     Labels index `classes`, which is read last, so it may grow meanwhile. A flow's label also
-    covers its unlabelled packets, such as those before its handshake.
+    covers its unlabelled packets, such as those before its handshake. Without
+    `with_flows`, flow rows say only what each window is made of, and have no features.
     """
     window, max_flows, features = layout.window, layout.max_flows, layout.features
-    by_flow = WindowBuilder(window, False, max_flows, features, lambda x: describe(x, False))
+    if with_flows:
+        by_flow = WindowBuilder(window, False, max_flows, features, lambda x: describe(x, False))
+    else:
+        by_flow = WindowBuilder(window, False, max_flows, (), lambda x: x)
     by_link = WindowBuilder(window, True, max_flows, features, lambda x: describe(x, True))
     nothing = describe(np.empty((0, len(features)), np.float32), False)
     flow_values, link_values = [nothing], [nothing]
@@ -172,7 +173,7 @@ def tabulate(
             columns.append(
                 tuple(map(np.array, (*per_row, *per_window, row + rows_before, label, traffic)))
             )
-            flow_values.append(flows.values)
+            flow_values.extend([flows.values] * with_flows)
             link_values.append(link.values)
             rows_before += len(flows.rows)
             windows_before += len(link.rows)
@@ -196,7 +197,7 @@ def tabulate(
     np.add.at(truth, (window_of[row], label), part)  # NO_LABEL falls in the spare, last column
     return Examples(
         np.concatenate(flow_values),
-        np.arange(len(flow)),
+        np.arange(len(flow) * with_flows),
         flow,
         window_of,
         np.bincount(row, part, len(flow)).astype(np.float32),

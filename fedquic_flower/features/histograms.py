@@ -16,8 +16,9 @@ from fedquic_flower.features.streams import FIRST_GAP
 # Model files name features by these edges and horizons, so a name must keep its meaning.
 # Sizes are finest where acknowledgements and full packets of TCP and QUIC differ.
 SIZE_EDGES = (
-    *(0, 61, 67, 72, 76, 81, 86, 90, 94, 98, 102, 106, 111, 116, 122, 128, 136, 146),
-    *(160, 180, 210, 250, 310, 400, 520, 700, 900, 1000, 1200, 1280, 1330, 1400, 1425, 1450, 1490),
+    *(0, 55, 61, 65, 66, 67, 72, 76, 78, 79, 81, 86, 90, 94, 98, 102, 106, 111, 116, 122),
+    *(128, 136, 146, 160, 180, 210, 250, 310, 400, 520, 700, 900, 1000),
+    *(1200, 1280, 1330, 1400, 1425, 1450, 1490),
 )
 GAP_EDGES = (0, 4, 16, 64, 128, 256, 1_000, 4_000, 16_000, 64_000, 256_000, 1_000_000)  # in us
 # A turn is a packet's direction and rough size, together with those of the packet before it.
@@ -54,6 +55,7 @@ _RECIPES = {
     if (name != "all" if kind == "share" else name == "all" or horizon == "now")
 }
 NAMES = tuple(_RECIPES)
+PRESENT_SIZES = tuple(name for name, (h, b, _) in _RECIPES.items() if not h and b < _FIRST_GAP_BIN)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -49,7 +49,8 @@ def remixes(
     plans = []
     for concurrency in concurrencies:
         members, starts, _, _ = overlaid(flows, party, concurrency, repeats, rng)
-        variation = Variation(starts, flows.durations[party[members]], vary, rng) if vary else None
+        durations = flows.durations[party[members]]
+        variation = Variation(starts, durations, vary, rng) if vary and not plans else None
         plans.append(Plan(members, starts, concurrency, variation))
     return plans
 
@@ -69,12 +70,10 @@ def examples_of(
 ) -> Examples:
     """Tabulate the links. Flow i of the result is party[i], with the label labels[party[i]]."""
     links = [tabulate([], layout, classes)]
-    remix_count = sum(plan.remixed > 0 for plan in plans)
     for plan in plans:
-        link = tabulate(packets_of(flows, party, plan), layout, classes)
-        if plan.remixed:
-            # A flow looks much the same in every remix, so they describe it once between them.
-            link = link.thinned(np.arange(len(links) % remix_count, len(link.flow), remix_count))
+        # A flow looks much the same in every remix, unless it is varied.
+        with_flows = not plan.remixed or plan.variation is not None
+        link = tabulate(packets_of(flows, party, plan), layout, classes, with_flows=with_flows)
         remixed = np.full_like(link.remixed, plan.remixed)
         links.append(replace(link, flow=plan.members[link.flow], remixed=remixed))
     return Examples.join(links, labels[party])

@@ -21,7 +21,8 @@ Reducer = Callable[[np.ndarray], np.ndarray]
 
 def positions(features: Sequence[str], feature_set: str) -> np.ndarray:
     """Where the features stand in their set."""
-    return np.array([FEATURE_SETS[feature_set].index(name) for name in features], np.uint16)
+    position = {name: number for number, name in enumerate(FEATURE_SETS[feature_set])}
+    return np.array([position[name] for name in features], np.uint16)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class WindowBuilder:
 
     def use(self, features: Sequence[str], reduce: Reducer) -> None:
         """Describe windows by these features, all of one set, from now on."""
-        self._reduce = reduce
+        self._features, self._reduce = features, reduce
         self._nine = [percentiles.NAMES.index(n) for n in features if n in percentiles.NAMES]
         if not self._nine:
             self._recipes = histograms.recipes_for(features)
@@ -97,6 +98,8 @@ class WindowBuilder:
 
     def _build(self, packets: Packets) -> Windows:
         rows, row, gap = self._streams.assign(packets)
+        if not self._features:
+            return Windows(rows, np.empty((len(rows), 0)), packets, row)
         columns = row, packets.length, packets.direction, gap
         if len(rows) <= _ROWS_AT_ONCE:
             return Windows(rows, self._reduce(self._describe(rows, *columns)), packets, row)

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from fedquic_flower.features.examples import Examples
+from fedquic_flower.features.histograms import PRESENT_SIZES
 from fedquic_flower.features.windows import positions
 from fedquic_flower.model.lessons import Lessons
 from fedquic_flower.model.model import Model
 from fedquic_flower.settings import Method
 
 SELECTION_ROWS = 6000  # the most that information is estimated from
+_MASKS = 4  # drawing a dropout mask costs as much as a step, so steps share a few
 
 
 def filled(
@@ -34,7 +36,13 @@ def trained(
 
     drawn, batches = lessons.batches(steps, method.batch_size, rng)
     inputs = model.scaling(filled(drawn, examples, model.features, method).inputs)
-    network = fit(model.network, replace(drawn, inputs=inputs), batches, rate)
+    # A window's own sizes all but spell out its shares; the rest is context, easily overfitted.
+    kept = np.where(np.isin(model.features, PRESENT_SIZES), 1, 1 - method.input_dropout).astype(
+        np.float32
+    )
+    shape = (_MASKS, method.batch_size, len(model.features))
+    masks = (rng.random(shape, np.float32) < kept) / kept
+    network = fit(model.network, replace(drawn, inputs=inputs), batches, rate, masks)
     return replace(model, network=network)
 
 

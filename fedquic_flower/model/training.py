@@ -18,10 +18,12 @@ def logits(parameters: list[torch.Tensor], inputs: torch.Tensor) -> torch.Tensor
     return hidden @ output_weight + output_bias[:, None]
 
 
-def fit(network: Network, lessons: Lessons, batches: np.ndarray, rate: float) -> Network:
+def fit(
+    network: Network, lessons: Lessons, batches: np.ndarray, rate: float, masks: np.ndarray
+) -> Network:
     """Minimise the cross-entropy to the lessons' shares, at a rate that falls to zero.
 
-    `batches` has the row numbers for each step.
+    `batches` has the row numbers for each step. Steps take turns at the dropout `masks`.
     """
     # Batches this small only lose by threads, and one thread gives the same sums everywhere.
     torch.set_num_threads(1)
@@ -30,9 +32,10 @@ def fit(network: Network, lessons: Lessons, batches: np.ndarray, rate: float) ->
     means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
     counters = [torch.zeros(()) for _ in parameters]
     inputs, targets = torch.from_numpy(lessons.inputs), torch.from_numpy(lessons.targets)
+    dropout = torch.from_numpy(masks)
     blind = torch.from_numpy(lessons.blind[:, None])
     for step, rows in enumerate(torch.from_numpy(batches)):
-        heads = logits(parameters, inputs.index_select(0, rows))
+        heads = logits(parameters, inputs.index_select(0, rows) * dropout[step % len(masks)])
         chosen = torch.where(blind.index_select(0, rows), heads[-1], heads[0])
         loss = cross_entropy(chosen, targets.index_select(0, rows))
         gradients = list(torch.autograd.grad(loss, parameters))
