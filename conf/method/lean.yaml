@@ -6,15 +6,19 @@ defaults:
 method:
   name: lean
   hidden: 10
-  input_dropout: 0.05
+  input_dropout: 0.0
+  remixes: [3]
+  vary: 0.2
+  unknown: 0.0
   named_rounds: 5
   selection:
-    price: 0.01
-    preselect: 0.01
-    steps: 60
+    price: 0.007
+    preselect: 0.007
+    steps: 100
     masks: 24
     rounds: 1
-  local_epochs: 1.0
-  local_rate: 0.008
+  local_epochs: 3.0
+  local_rate: 0.005
+  refresh_steps: 50
   bits: 8
   rounds: 7

@@ -5,11 +5,11 @@ method:
   per_flow: true        # learn to judge single flows as well as whole links
   hidden: 64
   batch_size: 256
-  input_dropout: 0.2    # of all features but the window's own sizes
+  input_dropout: 0.2    # of a link's features, except the window's own sizes
   # Each party also overlays its flows afresh, once at each of these concurrencies.
   remixes: [3, 3, 3, 3, 30]
-  vary: 0.5             # the chance that the first remix thins, crops or resizes a flow
-  unknown: 0.05         # the weight of made-up strange flows, which teach the model to decline
+  vary: 0.4             # the chance that the first remix thins, crops or resizes a flow
+  unknown: 0.1          # the part of flow rows that are blended to teach `unknown`; 0 never declines
 
   # Step 0
   server_steps: 2500
@@ -35,7 +35,7 @@ method:
     preselect: null     # Step 0 uses only the features that the server's own search finds at this price
 
   # Step 4
-  local_epochs: 1.0
+  local_epochs: 1.0     # an epoch is at most 20,000 rows, drawn afresh
   local_rate: 0.003
 
   # Step 5

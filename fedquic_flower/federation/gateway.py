@@ -14,6 +14,7 @@ from fedquic_flower.seeds import generator
 from fedquic_flower.traffic.packets import NO_LABEL
 
 _SCORED_PART = 0.15
+_EPOCH_ROWS = 20_000  # a large gateway must not take longer, or stray further, than the rest
 
 
 class Gateway:
@@ -28,7 +29,8 @@ class Gateway:
     @property
     def _rows(self) -> int:
         """An epoch is this many draws, also when only a few rows can be learned from."""
-        return len(self.examples.start) + len(self.examples.described) * self._method.per_flow
+        rows = len(self.examples.start) + len(self.examples.described) * self._method.per_flow
+        return min(rows, _EPOCH_ROWS)
 
     def errors(self, model: Model) -> np.ndarray:
         """The held-out errors for the guard, then those for the score."""

@@ -26,8 +26,10 @@ def pooled_estimates(model: Model, examples: Examples, method: Method) -> np.nda
         examples.flow[examples.described[rows]],
         examples.packets[examples.described[rows]],
     )
-    pooled = np.zeros((len(examples.labels), len(model.columns)))
-    np.add.at(pooled, flow, estimates(model, examples, rows, method) * np.sqrt(packets)[:, None])
+    pooled = np.zeros((len(examples.labels), model.network.output_bias.shape[1]))
+    # The network's own output, in which a slight suspicion of the unknown still lowers confidence.
+    inputs = model.scaling(examples.values(rows, positions(model.features, method.features)))
+    np.add.at(pooled, flow, model.network.probabilities(inputs, False) * np.sqrt(packets)[:, None])
     return pooled / pooled.sum(axis=1, keepdims=True).clip(1e-12)
 
 

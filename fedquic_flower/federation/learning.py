@@ -12,6 +12,7 @@ from fedquic_flower.model.model import Model
 from fedquic_flower.settings import Method
 
 SELECTION_ROWS = 6000  # the most that information is estimated from
+_FLOWS_TO_KNOW = 300
 _MASKS = 4  # drawing a dropout mask costs as much as a step, so steps share a few
 
 
@@ -36,14 +37,45 @@ def trained(
 
     drawn, batches = lessons.batches(steps, method.batch_size, rng)
     inputs = model.scaling(filled(drawn, examples, model.features, method).inputs)
+    drawn = replace(drawn, inputs=inputs)
+    if model.declines:
+        # Between a few known flows lie mostly other flows of the same services.
+        rows = lessons.inputs[~lessons.blind & (lessons.targets[:, -1] == 0)]
+        flows = len(np.unique(examples.flow[examples.described[rows]]))
+        part = method.unknown * min(flows / _FLOWS_TO_KNOW, 1) ** 2
+        drawn, batches = _with_blends(drawn, batches, part, rng)
     # A window's own sizes all but spell out its shares; the rest is context, easily overfitted.
     kept = np.where(np.isin(model.features, PRESENT_SIZES), 1, 1 - method.input_dropout).astype(
         np.float32
     )
     shape = (_MASKS, method.batch_size, len(model.features))
     masks = (rng.random(shape, np.float32) < kept) / kept
-    network = fit(model.network, replace(drawn, inputs=inputs), batches, rate, masks)
+    network = fit(model.network, drawn, batches, rate, masks)
     return replace(model, network=network)
+
+
+def _with_blends(
+    lessons: Lessons, batches: np.ndarray, part: float, rng: np.random.Generator
+) -> tuple[Lessons, np.ndarray]:
+    """Give a part of the draws of flows to blends of two services, to be called `unknown`.
+
+    A service that the model has not met mostly lies between those that it has.
+    """
+    draws = batches.ravel()
+    of_flows = np.flatnonzero(~lessons.blind[draws])
+    if not len(of_flows):
+        return lessons, batches
+    places = of_flows[rng.random(len(of_flows)) < part]
+    first, second = draws[places], draws[rng.choice(of_flows, len(places))]
+    differ = lessons.targets[first].argmax(axis=1) != lessons.targets[second].argmax(axis=1)
+    places, first, second = places[differ], first[differ], second[differ]
+    ratio = rng.uniform(0.3, 0.7, (len(places), 1)).astype(np.float32)
+    blends = lessons[first]
+    blends.inputs[:] = ratio * blends.inputs + (1 - ratio) * lessons.inputs[second]
+    blends.targets[:] = np.eye(blends.targets.shape[1])[-1]
+    draws[places] = len(lessons) + np.arange(len(places))
+    columns = zip(vars(lessons).values(), vars(blends).values(), strict=True)
+    return Lessons(*map(np.concatenate, columns)), draws.reshape(batches.shape)
 
 
 def searched(

@@ -22,6 +22,7 @@ from fedquic_flower.traffic.packets import NO_LABEL
 from fedquic_flower.traffic.variations import strange_flows
 
 _STRANGE_FLOWS = 1500
+_STRANGE_WEIGHT = 0.05  # beside the real flows
 _PROBE_ROWS = 2000
 _SEARCH_ROUNDS = 12
 
@@ -122,7 +123,7 @@ class Server:
         lessons = hard_lessons(examples, len(classes) + 1, self._method)
         lessons = lessons[~(lessons.blind & (lessons.targets[:, -1] > 0))]
         strange = lessons.targets[:, -1] > 0
-        weight = self._method.unknown * lessons.weights[~lessons.blind & ~strange].sum()
+        weight = _STRANGE_WEIGHT * lessons.weights[~lessons.blind & ~strange].sum()
         weights = np.where(strange, weight / strange.sum(), lessons.weights)
         return replace(lessons, weights=weights), examples
 

@@ -10,6 +10,7 @@ from fedquic_flower.traffic.packets import UNKNOWN
 
 TARGETS = ("service", "quic")
 UNITS = ("packets", "bytes")
+DECLINE_ABOVE = 0.95  # declining a known service is an error too, so the model must be sure
 
 
 def _positions(wanted: tuple[str, ...], among: tuple[str, ...]) -> np.ndarray:
@@ -42,7 +43,7 @@ class Model:
         if not self.declines:
             return np.pad(shares, ((0, 0), (0, 1)))
         # A row is judged or declined as a whole, so slight doubts do not blur every estimate.
-        declined = shares[:, -1] > 0.5
+        declined = shares[:, -1] > DECLINE_ABOVE
         shares[:, -1] = declined
         shares[declined, :-1] = 0
         return shares / shares.sum(axis=1, keepdims=True)

@@ -26,7 +26,7 @@ SERVICES = {
     "video": _Service(seconds=30, pause=1.5, request=1_100, reply=70_000, quic=0.7),
     "web": _Service(seconds=12, pause=0.5, request=800, reply=7_000, quic=0.5),
 }
-_FLOW_SPREAD = 0.4  # of the logarithms of a flow's own pace and sizes
+_FLOW_SPREAD = 0.2  # of the logarithms of a flow's own pace and sizes
 _EXCHANGE_SPREAD = 0.5
 # (full packet, header, acknowledgement), in frame bytes
 _TCP_PATHS = ((1514, 66, 66), (1514, 54, 60), (1434, 66, 66), (1414, 74, 74), (1294, 86, 86))
