@@ -41,6 +41,16 @@ class Data:
     gateway_per_folder: bool
     gateway_paths: dict[GatewayName, str | list[str]] | None
 
+    @property
+    def has_sites(self) -> bool:
+        """Whether the files say which gateway has what."""
+        return self.gateway_per_folder or bool(self.gateway_paths)
+
+    @property
+    def origin(self) -> str:
+        """What messages call the data."""
+        return self.path or ("data.gateway_paths" if self.gateway_paths else f"data={self.name}")
+
 
 @strict
 @dataclass(frozen=True)
@@ -149,6 +159,8 @@ def check_settings(values: Any) -> Settings:
     data = settings.data
     if data.name == "synthetic" and data.path:
         raise FedQuicError("data.path needs data=files, data=ucdavis or data=requet")
+    if data.name in ("synthetic", "ucdavis") and data.has_sites:
+        raise FedQuicError("data.gateway_per_folder and data.gateway_paths need data=files")
     if data.name == "gateways":
         if not (data.path or settings.init_model):
             raise FedQuicError("data=gateways needs data.path, init_model or both")

@@ -10,7 +10,7 @@ _SMALLEST, _LARGEST = 54, 1514
 
 
 class Variation:
-    """Thins, crops and resizes a part of a link's flows, each in its own way."""
+    """Thins, crops and resizes a part of a link's flows, and turns a few the wrong way round."""
 
     def __init__(
         self, starts: np.ndarray, durations: np.ndarray, part: float, rng: np.random.Generator
@@ -21,6 +21,8 @@ class Variation:
         self._small_shift, self._full_shift = (
             (resized * rng.normal(0, spread, len(starts))).astype(np.int32) for spread in (6, 40)
         )
+        # Where a capture shows no handshake, a flow's direction is a guess, and sometimes wrong.
+        self._turned = rng.random(len(starts)) < part / 8
         self._rng = rng
 
     def __call__(self, packets: Packets) -> Packets:
@@ -28,14 +30,17 @@ class Variation:
         packets = packets[lucky & (packets.time >= self._begins[packets.flow])]
         full = packets.length >= 1200
         shift = np.where(full, self._full_shift[packets.flow], self._small_shift[packets.flow])
-        return replace(packets, length=(packets.length + shift).clip(_SMALLEST))
+        direction = packets.direction ^ self._turned[packets.flow]
+        return replace(
+            packets, length=(packets.length + shift).clip(_SMALLEST), direction=direction
+        )
 
 
 def moved_to_quic(length: np.ndarray) -> np.ndarray:
     """Return the frame lengths that TCP packets of these lengths would have as QUIC packets.
 
-    Full packets become Chrome's 1,350-byte datagrams over IPv6. Acknowledgements, which TCP sends
-    as bare headers, gain a frame and an authentication tag. The rest trade TLS's framing for QUIC's.
+    Full packets become 1,350-byte datagrams over IPv6. Acknowledgements, which TCP sends as bare
+    headers, gain a frame and an authentication tag. The rest trade TLS's framing for QUIC's.
     """
     return np.select([length >= 1200, length <= 90], [1412, length + 26], length + 10).astype(
         length.dtype

@@ -1,0 +1,44 @@
+"""scripts/accuracy: the published errors of the methods, on UC Davis and Requet.
+
+It makes about 35 runs for each seed, and prints tables that it also writes to OUTPUT/accuracy.md,
+beside a plot of error against payload. Run again with the same OUTPUT, it goes on where it stopped.
+"""
+
+import argparse
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from fedquic_flower.offline import stay_offline
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/accuracy", description=__doc__)
+    parser.add_argument("--ucdavis", required=True, help="pretraining.zip, or its packet tables")
+    parser.add_argument("--scripted", required=True, help="the script-triggered flows' zip")
+    parser.add_argument("--requet", required=True, help="the folder of Requet's groups")
+    parser.add_argument("--output", type=Path, default=Path("outputs/accuracy"))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--score-on", choices=("test", "validation"), default="test")
+    parser.add_argument("--processes", type=int, default=2, help="each takes up to 4 GB")
+    options = parser.parse_args()
+    stay_offline()
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    from study import plan
+    from study.measure import measure_stage
+    from study.tables import write_tables
+
+    with ProcessPoolExecutor(options.processes, get_context("spawn")) as pool:
+        stages = [
+            pool.submit(measure_stage, stage, seed, options)
+            for stage in range(len(plan.STAGES))
+            for seed in options.seeds
+        ]
+        for stage in stages:
+            stage.result()
+    print(write_tables(options.output, options.seeds))
+
+
+if __name__ == "__main__":
+    main()
