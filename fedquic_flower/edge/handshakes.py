@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedquic_flower.model.model import Model
+from fedquic_flower.traffic.classes import named_as
 from fedquic_flower.traffic.names import NameTable, load_names
-from fedquic_flower.traffic.packets import NO_LABEL, OTHER, QUIC_CLASSES, UNKNOWN
+from fedquic_flower.traffic.packets import QUIC_CLASSES, UNKNOWN
 
 
 def names_for(model: Model, path: str | None) -> NameTable:
@@ -23,9 +24,4 @@ def nameable(model: Model, names: NameTable) -> tuple[str, ...]:
 
 def columns_of(model: Model, shown: Sequence[str]) -> np.ndarray:
     """Return the column for each label, and last for NO_LABEL. NO_LABEL leaves it to the model."""
-    own = {name: column for column, name in enumerate(model.classes) if name != OTHER}
-    # Unless the table has names for every class, a flow that it puts in none may be in one.
-    foreign = NO_LABEL
-    if own.keys() <= set(shown):
-        foreign = model.columns.index(OTHER if OTHER in model.classes else UNKNOWN)
-    return np.array([*(own.get(name, foreign) for name in shown), NO_LABEL], np.int16)
+    return named_as(model.classes, shown, outside=model.columns.index(UNKNOWN))

@@ -6,12 +6,13 @@ import numpy as np
 
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.traffic.mixing import Flows
+from fedquic_flower.traffic.names import class_name
 from fedquic_flower.traffic.packets import NO_LABEL, Packets
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Splits deal out units, which are flows or captures, group by group."""
+    """Splits deal out units, which are flows, captures or stretches of time, group by group."""
 
     flows: Flows  # its packets carry the true labels
     classes: tuple[str, ...]
@@ -20,9 +21,10 @@ class Corpus:
     recording: np.ndarray  # of each flow
     unit: np.ndarray  # of each flow
     group: np.ndarray  # of each unit: its class, or its folder
-    folder: np.ndarray  # of each unit, by name
+    site: np.ndarray  # of each unit: the name of the gateway whose files it is from
     overlay: bool  # its recordings show one class at a time, so links are made by overlaying
     description: str
+    blind_only: bool = False  # its flows were made from the labels, so no model may see them
 
     def flows_of(self, units: np.ndarray) -> np.ndarray:
         return np.flatnonzero(np.isin(self.unit, units))
@@ -32,11 +34,11 @@ class Corpus:
         return replace(self, classes=(*self.classes, *(c for c in known if c not in self.classes)))
 
     def label_of(self, name: str, setting: str) -> int:
-        if name not in self.classes:
+        if class_name(name) not in self.classes:
             raise FedQuicError(
                 f"{setting} cannot be {name!r}: choose from {', '.join(self.classes)}"
             )
-        return self.classes.index(name)
+        return self.classes.index(class_name(name))
 
 
 def single_flows(packets: Packets, classes: list[str], description: str) -> Corpus:

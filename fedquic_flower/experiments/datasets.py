@@ -6,9 +6,14 @@ from pathlib import Path
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.experiments import requet
 from fedquic_flower.experiments.corpus import Corpus, single_flows
-from fedquic_flower.experiments.files import files_by_folder, files_corpus, read_files
+from fedquic_flower.experiments.files import (
+    Listed,
+    files_by_folder,
+    files_corpus,
+    read_files,
+    subfolder,
+)
 from fedquic_flower.settings import Data, Settings
-from fedquic_flower.traffic.inputs import find_inputs
 from fedquic_flower.traffic.names import NameTable
 from fedquic_flower.traffic.packets import Packets
 from fedquic_flower.traffic.synthetic import synthetic_traffic
@@ -19,24 +24,36 @@ def paths_of(listed: str | list[str]) -> list[Path]:
     return [Path(path).expanduser() for path in ([listed] if isinstance(listed, str) else listed)]
 
 
-def _files(data: Data) -> list[tuple[str, Path]]:
+def _files(data: Data) -> list[Listed]:
     files = []
     for root in paths_of(data.path or []):
-        files += requet.captures(root) if data.name == "requet" else files_by_folder(root)
+        if data.name == "requet":
+            files += requet.captures(root)
+        elif data.gateway_per_folder:
+            found = files_by_folder(root)
+            files += [Listed(site, subfolder(file, root / site), file) for site, file in found]
+        else:
+            files += [Listed("", *found) for found in files_by_folder(root)]
     if data.name != "gateways":
-        for name, listed in (data.gateway_paths or {}).items():
-            files += [(name, file) for file in find_inputs(paths_of(listed))]
-    if len({file.resolve() for _, file in files}) < len(files):
-        raise FedQuicError("a file is listed twice in data.path and data.gateway_paths")
+        for site, listed in (data.gateway_paths or {}).items():
+            for root in paths_of(listed):
+                files += [Listed(site, *found) for found in files_by_folder(root)]
+    seen = set()
+    for _, _, file in files:
+        if not file.is_file():
+            raise FedQuicError(f"{file} is not a file; training cannot read pipes or broken links")
+        if file.resolve() in seen:
+            raise FedQuicError(f"{file} is listed twice, or is a link to another of the files")
+        seen.add(file.resolve())
     return files
 
 
 def fingerprint(data: Data) -> str:
     """A digest of the data's contents, and of the names that can serve as labels."""
     digest = hashlib.sha256()
-    for folder, file in _files(data):
+    for site, folder, file in _files(data):
         with file.open("rb") as content:
-            digest.update(f"{folder}/{file.parent.name}/{file.name}".encode(errors="replace"))
+            digest.update(ascii([site, folder, file.parent.name, file.name]).encode())
             digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()
 
@@ -54,8 +71,7 @@ def load_corpus(settings: Settings, names: NameTable) -> Corpus:
         return single_flows(*read, "UC Davis")
     if data.name == "gateways" and not data.path:
         return single_flows(Packets.join([]), [], "no labelled traffic")
-    recordings, folders = read_files(_files(data), settings, names)
-    corpus = files_corpus(recordings, folders, settings)
-    if data.name == "requet" and recordings.endpoints is not None:
-        return requet.with_truth(corpus, recordings.endpoints)
-    return corpus
+    recordings, places = read_files(_files(data), settings, names)
+    if data.name == "requet":
+        return requet.requet_corpus(recordings, places)
+    return files_corpus(recordings, places, settings)

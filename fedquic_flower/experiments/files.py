@@ -1,30 +1,38 @@
 """Users' captures and tables as a corpus, labelled by subfolder, by column or by handshake."""
 
+import logging
+import textwrap
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.experiments.corpus import Corpus
+from fedquic_flower.experiments.units import choose_units, classes_held
 from fedquic_flower.settings import Settings
+from fedquic_flower.traffic.classes import named_as, positions_in
 from fedquic_flower.traffic.inputs import find_inputs
 from fedquic_flower.traffic.names import NameTable, class_name
 from fedquic_flower.traffic.packets import NO_LABEL, OTHER, QUIC_CLASSES, UNKNOWN
 from fedquic_flower.traffic.recordings import Recordings, read_recordings
 
-# With fewer recordings, or fewer of some class, whole recordings would make a poor test set.
-_RECORDINGS_TO_SPLIT, _RECORDINGS_PER_CLASS = 15, 5
+log = logging.getLogger(__name__)
+
+
+class Listed(NamedTuple):
+    site: str  # the gateway that the file belongs to, or ""
+    folder: str  # the subfolder that may name its class, or ""
+    path: Path
 
 
 def files_by_folder(root: Path) -> list[tuple[str, Path]]:
     """Each traffic file under `root`, with the name of the subfolder it is in, or ""."""
-    found = find_inputs([root])
-    return [(_subfolder(file, root), file) for file in found]
+    return [(subfolder(file, root), file) for file in find_inputs([root])]
 
 
-def _subfolder(file: Path, root: Path) -> str:
+def subfolder(file: Path, root: Path) -> str:
     parts = file.relative_to(root).parts
     return parts[0] if len(parts) > 1 else ""
 
@@ -36,82 +44,104 @@ def folder_classes(folders: Sequence[str], target: str) -> list[str] | None:
     return classes if usable and UNKNOWN not in classes else None
 
 
-def _grouped(files: list[tuple[str, Path]], one_link: bool) -> tuple[list[str], list[list[Path]]]:
-    links = groupby(
-        sorted(files), lambda entry: (entry[0], entry[1].parent if one_link else entry[1])
-    )
-    pairs = [(key[0], [file for _, file in entries]) for key, entries in links]
-    return [folder for folder, _ in pairs], [pieces for _, pieces in pairs]
-
-
 def read_files(
-    files: list[tuple[str, Path]], settings: Settings, names: NameTable
-) -> tuple[Recordings, list[str]]:
-    """Return the recordings, and the folder of each."""
-    folders, recordings = _grouped(files, settings.data.one_link)
-    return read_recordings(recordings, settings.target, settings.reading, names), folders
+    files: list[Listed], settings: Settings, names: NameTable
+) -> tuple[Recordings, list[Listed]]:
+    """Return the recordings, and where each is."""
+    pieces: dict[Listed, list[Path]] = {}
+    for file in sorted(files):
+        if not file.path.stat().st_size:
+            log.warning("%s is empty", file.path)
+            continue
+        place = file._replace(path=file.path.parent) if settings.data.one_link else file
+        pieces.setdefault(place, []).append(file.path)
+    read = read_recordings([*pieces.values()], settings.target, settings.reading, names)
+    if not len(read.flows):
+        raise FedQuicError(f"{settings.data.origin}: found no IP packets")
+    return read, [*pieces]
 
 
-def files_corpus(read: Recordings, folders: list[str], settings: Settings) -> Corpus:
-    data, flows = settings.data, read.flows
-    origin = data.path or "data.gateway_paths"
-    shown = flows.labels()
-    from_tables = read.endpoints is None
-    by_folder = folder_classes(folders, settings.target)
-    how = data.labels
-    if how == "auto":
-        folders_are_sites = data.gateway_per_folder or data.gateway_paths
-        how = "column" if from_tables and (shown != NO_LABEL).any() else "handshake"
-        if how == "handshake" and by_folder and len(set(by_folder)) > 1 and not folders_are_sites:
-            how = "subfolder"
-    if how == "subfolder" and not by_folder:
-        wanted = "`quic` or `other`" if settings.target == "quic" else "for its class"
-        raise FedQuicError(f"{origin}: every file must be in a subfolder that is named {wanted}")
-    if how == "column" and not from_tables:
-        raise FedQuicError(f"{origin}: data.labels=column needs packet tables, not captures")
-
-    if how == "subfolder" and by_folder:
-        present = set(by_folder)
+def files_corpus(read: Recordings, places: list[Listed], settings: Settings) -> Corpus:
+    shown = read.flows.labels()
+    by_folder = folder_classes([place.folder for place in places], settings.target) or []
+    how = _labelled_by(read, shown, by_folder, settings)
+    if how == "subfolder":
+        names, label = by_folder, read.recording[read.flows.packets.flow]
+        present = {names[recording] for recording in np.unique(read.recording)}
     else:
-        present = {read.classes[label] for label in np.unique(shown) if label != NO_LABEL}
-    classes = QUIC_CLASSES if settings.target == "quic" else in_order(present)
-    if len(present) < (1 if settings.init_model or data.name == "gateways" else 2):
+        names, label = read.classes, read.flows.packets.label
+        present = {names[each] for each in np.flatnonzero(np.bincount(label + 1)[1:])}
+    if len(present) < (1 if settings.init_model or settings.data.name == "gateways" else 2):
+        found = f"only {min(present)}" if present else "no class"
         raise FedQuicError(
-            f"{origin}: labels by {how} give {', '.join(present) or 'no class'}, and training "
-            "needs two classes; see data.labels, reading.label_column and reading.names"
+            f"{settings.data.origin}: labels by {how} give {found}, and training needs two "
+            "classes; put every file in a subfolder named for its class (data.labels=subfolder), "
+            "or set reading.label_column or reading.names"
         )
-    as_class = np.array([*(_position(name, classes) for name in read.classes), NO_LABEL], np.int16)
-    named = np.full_like(shown, NO_LABEL) if from_tables else as_class[shown]
-    if how == "subfolder" and by_folder:
-        labels = np.array([classes.index(name) for name in by_folder], np.int16)[read.recording]
-        flows = flows.relabelled(np.repeat(labels, flows.sizes))
-    else:
-        labels, flows = as_class[shown], flows.relabelled(as_class[flows.packets.label])
+    in_order = sorted(present, key=lambda name: (name == OTHER, name))
+    classes = QUIC_CLASSES if settings.target == "quic" else tuple(in_order)
+    flows = read.flows.relabelled(positions_in(classes, names)[label])
+    named = np.where(read.from_table, NO_LABEL, named_as(classes, read.classes)[shown])
 
-    holds = np.zeros((len(folders), len(classes) + 1), bool)
-    holds[read.recording, labels] = True
-    holds = holds[:, :-1]
-    by_capture = data.name == "requet" or (
-        len(folders) >= _RECORDINGS_TO_SPLIT and holds.sum(axis=0).min() >= _RECORDINGS_PER_CLASS
-    )
-    folder = np.array(folders)
+    used, recording = np.unique(read.recording, return_inverse=True)
+    units = choose_units(flows, recording, len(classes), settings.window)
+    labels, recording = units.flows.labels(), recording[units.origin]
+    sites = np.array([places[each].site for each in used])
+    first_flows = np.unique(units.unit, return_index=True)[1]
+    listing = textwrap.shorten(", ".join(classes), 80, placeholder=" ...", break_on_hyphens=False)
+    text = f"{len(used):,} recording{'s' * (len(used) > 1)}, labelled by {how} ({listing})"
+    if unlabelled := units.flows.sizes[labels == NO_LABEL].sum():
+        text += f" except for {unlabelled / len(flows.packets):.1%} of the packets"
+    text += f", split by {units.kind}"
+    if units.by_label:
+        text += "; flows carry several labels, so the model is blind only"
     return Corpus(
-        flows,
+        units.flows,
         classes,
         labels,
-        named,
-        read.recording,
-        read.recording if by_capture else np.arange(len(flows)),
-        np.unique(folder, return_inverse=True)[1] if by_capture else labels.astype(np.int64) + 1,
-        folder if by_capture else folder[read.recording],
-        bool(holds.sum(axis=1).max() == 1),
-        f"{len(folders)} recordings, labelled by {how}, split by {'capture' if by_capture else 'flow'}",
+        named[units.origin],
+        recording,
+        units.unit,
+        units.group,
+        sites[recording[first_flows]],
+        bool(classes_held(recording, labels, len(classes)).sum(axis=1).max() == 1),
+        text,
+        blind_only=units.by_label,
     )
 
 
-def in_order(classes: set[str]) -> tuple[str, ...]:
-    return tuple(sorted(classes, key=lambda name: (name == OTHER, name)))
+def _labelled_by(
+    read: Recordings, shown: np.ndarray, by_folder: list[str], settings: Settings
+) -> str:
+    data, tables = settings.data, read.from_table
+    how: str = data.labels
+    if how == "auto":
+        if (shown[tables] != NO_LABEL).any():
+            # Captures beside labelled tables have no column, but their subfolders may say more.
+            how = "subfolder" if _sorted_by_class(read, shown, by_folder) else "column"
+        elif len(set(by_folder)) > 1 and not data.has_sites:
+            how = "subfolder"
+        else:
+            how = "column" if tables.all() else "handshake"
+    if how == "subfolder":
+        if not by_folder:
+            wanted = "`quic` or `other`" if settings.target == "quic" else "for its class"
+            within = " of its gateway's folder" if data.has_sites else ""
+            raise FedQuicError(
+                f"{data.origin}: every file must be in a subfolder{within} that is named {wanted}"
+            )
+        return how
+    if how == "column" and not tables.any():
+        raise FedQuicError(f"{data.origin}: data.labels=column needs packet tables, not captures")
+    if how == "handshake" and tables.all():
+        raise FedQuicError(f"{data.origin}: data.labels=handshake needs captures, not tables")
+    return "column and handshake" if (shown[tables] != NO_LABEL).any() and not tables.all() else how
 
 
-def _position(name: str, classes: tuple[str, ...]) -> int:
-    return classes.index(name) if name in classes else NO_LABEL
+def _sorted_by_class(read: Recordings, shown: np.ndarray, by_folder: list[str]) -> bool:
+    """Tell whether some files have no column, and all columns agree with their subfolders."""
+    given = read.from_table & (shown != NO_LABEL)
+    if not by_folder or given.all():
+        return False
+    expected = positions_in(read.classes, by_folder)[read.recording]
+    return bool((expected == shown)[given].all())

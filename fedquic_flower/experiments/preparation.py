@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedquic_flower.errors import FedQuicError
 from fedquic_flower.experiments.cache import cached, digest
 from fedquic_flower.experiments.corpus import Corpus
 from fedquic_flower.experiments.datasets import fingerprint, load_corpus
@@ -27,6 +28,7 @@ class Prepared:
     description: str
     classes: tuple[str, ...]
     gateways: tuple[str, ...]
+    blind_only: bool
 
     def part(self, name: str) -> Examples:
         return Examples.load(examples_path(self.folder, name))
@@ -71,11 +73,13 @@ def prepare(
         facts["description"],
         tuple(facts["classes"]),
         tuple(facts["gateways"]),
+        facts["blind_only"],
     )
 
 
 def _fill(folder: Path, simulation: Simulation) -> None:
     simulation.test().save(examples_path(folder, "test"))
+    simulation.warn_of_gaps()
     for name, examples in zip(("taught", "held"), simulation.server(), strict=True):
         examples.save(examples_path(folder, name))
     gateways = []
@@ -87,8 +91,21 @@ def _fill(folder: Path, simulation: Simulation) -> None:
         "description": simulation.description,
         "classes": simulation.classes,
         "gateways": gateways,
+        "blind_only": simulation.corpus.blind_only,
     }
     (folder / _FACTS).write_text(json.dumps(facts))
+
+
+def suited(settings: Settings, prepared: Prepared) -> Settings:
+    """The settings that the run must have: blind only, if its flows were made from the labels."""
+    if not (prepared.blind_only and settings.method.per_flow):
+        return settings
+    if settings.init_model:
+        raise FedQuicError(
+            f"{settings.data.origin}: its flows carry several labels, so it can train only a "
+            f"blind model, and {settings.init_model} also judges single flows"
+        )
+    return replace(settings, method=replace(settings.method, per_flow=False))
 
 
 def gateway_view(prepared: Prepared, name: str, settings: Settings) -> Examples:

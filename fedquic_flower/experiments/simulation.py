@@ -1,10 +1,12 @@
 """A corpus shared out between a test set, a server and gateways, each with its own link."""
 
+import logging
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
@@ -16,14 +18,18 @@ from fedquic_flower.features import links
 from fedquic_flower.features.examples import Examples, Layout
 from fedquic_flower.features.windows import FEATURE_SETS
 from fedquic_flower.seeds import generator
-from fedquic_flower.settings import Settings
+from fedquic_flower.settings import MAX_GATEWAYS, Settings
 from fedquic_flower.traffic.mixing import Flows
 from fedquic_flower.traffic.names import load_names
-from fedquic_flower.traffic.packets import NO_LABEL, Packets
+from fedquic_flower.traffic.packets import NO_LABEL, SECOND, Packets
 from fedquic_flower.traffic.variations import moved_to_quic
+
+log = logging.getLogger(__name__)
 
 # A server with fewer flows repeats them, at other offsets, to fill its links.
 _SERVER_LINK_FLOWS = 300
+# Long flows fill a link sooner: repeats stop at so many packets, or busy seconds of flows.
+_SERVER_LINK_PACKETS, _SERVER_LINK_SECONDS = 20_000_000, 60_000
 
 
 def layout_of(settings: Settings) -> Layout:
@@ -33,6 +39,17 @@ def layout_of(settings: Settings) -> Layout:
 
 def gateway_name(number: int) -> str:
     return f"gateway-{number}"
+
+
+def site_names(folders: Iterable[str]) -> list[str]:
+    """A gateway's name for each folder. They differ in more than case, as they name files."""
+    names: dict[str, str] = {}
+    for folder in folders:
+        plain = re.sub(r"^\W+|[^\w.-]+", "_", folder)[:48] or "top"
+        tries = (f"{plain}-{number}" if number > 1 else plain for number in count(1))
+        name = next(name for name in tries if name.casefold() not in names)
+        names[name.casefold()] = name
+    return [*names.values()]
 
 
 class Simulation:
@@ -75,7 +92,7 @@ class Simulation:
         wanted = (splits.group_sizes(self._split.server, group) * method.held_out).astype(int)
         held, taught = splits.draw(self._split.server, group, wanted, generator(seed, "held out"))
         flows, party, rng = self.corpus.flows, self._labelled(taught), generator(seed, "links")
-        repeats = math.ceil(_SERVER_LINK_FLOWS / max(len(party), 1))
+        repeats = self._server_repeats(party)
         plans = self._own_links(party, repeats, rng)
         plans += links.remixes(flows, party, method.remixes, method.vary, rng, repeats)
         held_party = self._labelled(held)
@@ -94,16 +111,40 @@ class Simulation:
             plans += links.remixes(self._drifted, party, method.remixes, method.vary, rng)
             yield name, self._examples(self._drifted, party, plans), self.corpus.named[party]
 
+    def warn_of_gaps(self) -> None:
+        """Name the classes that the run cannot score, or that the server has too few of."""
+        corpus, data = self.corpus, self.settings.data
+        tested = corpus.labels[corpus.flows_of(self._split.test)]
+        untested = np.setdiff1d(corpus.labels, np.r_[tested, NO_LABEL])
+        if len(untested) and data.name != "gateways":
+            names = ", ".join(self.classes[label] for label in untested)
+            log.warning("too rare to be in the test set, so not scored: %s", names)
+        sizes = splits.group_sizes(self._split.server, corpus.group)
+        if data.server_flows and (short := sizes[(sizes > 0) & (sizes < data.server_flows)]).size:
+            log.warning(
+                "data.server_flows is %d, but some classes have as few as %d outside the test "
+                "set; the server takes them all",
+                *(data.server_flows, short.min()),
+            )
+
+    def _server_repeats(self, party: np.ndarray) -> int:
+        if not len(party):
+            return 1
+        sizes, durations = self.corpus.flows.sizes[party], self.corpus.flows.durations[party]
+        seconds = np.minimum(sizes, durations // SECOND + 1).sum()
+        room = min(_SERVER_LINK_PACKETS // sizes.sum(), _SERVER_LINK_SECONDS // seconds)
+        return min(math.ceil(_SERVER_LINK_FLOWS / len(party)), max(int(room), 1))
+
     def _dealt(self) -> dict[str, np.ndarray]:
         settings, corpus, rest = self.settings, self.corpus, self._split.rest
         if settings.data.name == "gateways":
             return {}
-        if settings.data.gateway_per_folder or settings.data.gateway_paths:
-            folders = map(str, np.unique(corpus.folder))
-            return {
-                re.sub(r"\W+", "_", name)[:64] or "top": rest[corpus.folder[rest] == name]
-                for name in folders
-            }
+        if settings.data.has_sites:
+            sites = np.unique(corpus.site).tolist()
+            if len(sites) > MAX_GATEWAYS:
+                raise FedQuicError(f"{settings.data.origin}: more than {MAX_GATEWAYS:,} gateways")
+            theirs = (rest[corpus.site[rest] == site] for site in sites)
+            return dict(zip(site_names(sites), theirs, strict=True))
         dealt = splits.deal(
             rest, corpus.group, settings.gateways, settings.data.skew, settings.seed
         )
@@ -114,8 +155,8 @@ class Simulation:
         party = party[self.corpus.labels[party] != NO_LABEL]
         if not len(party) and self.settings.data.name != "gateways":
             raise FedQuicError(
-                f"{self.settings.data.path}: too few labelled flows to set a fifth aside for the "
-                "test; a class needs at least three"
+                f"{self.settings.data.origin}: too little labelled traffic to set a fifth aside "
+                f"for the test; a class needs {splits.FEWEST_TO_SCORE} flows, or 90 s of a long one"
             )
         rng = generator(0, "test link")
         if not self._overlay or not len(party):

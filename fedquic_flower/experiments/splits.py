@@ -7,6 +7,7 @@ import numpy as np
 from fedquic_flower.seeds import generator
 
 _SCORED_PART = 0.2
+FEWEST_TO_SCORE = 3  # a fifth of fewer units rounds to none
 
 
 class Split(NamedTuple):

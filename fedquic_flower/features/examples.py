@@ -71,7 +71,10 @@ class Examples:
             (np.cumsum(kept) - 1)[self.window[rows]],
             self.weight[rows],
             self.packets[rows],
-            *(column[kept] for column in (self.link_values, self.start, self.remixed, self.truth)),
+            self.link_values[kept],
+            self.start[kept],
+            self.remixed[kept],
+            self.truth[kept],
             self.labels,
         )
 

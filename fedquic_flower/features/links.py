@@ -46,7 +46,7 @@ def remixes(
     rng: np.random.Generator,
     repeats: int = 1,
 ) -> list[Plan]:
-    plans = []
+    plans: list[Plan] = []
     for concurrency in concurrencies:
         members, starts, _, _ = overlaid(flows, party, concurrency, repeats, rng)
         durations = flows.durations[party[members]]

@@ -12,10 +12,10 @@ from fedquic_flower.features import links
 from fedquic_flower.features.examples import Examples
 from fedquic_flower.federation.brief import Brief
 from fedquic_flower.seeds import generator
+from fedquic_flower.traffic.classes import named_as
 from fedquic_flower.traffic.inputs import find_inputs
 from fedquic_flower.traffic.link import open_link
 from fedquic_flower.traffic.names import NameTable
-from fedquic_flower.traffic.packets import NO_LABEL, OTHER
 from fedquic_flower.traffic.recordings import Recordings, read_recordings
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ MAX_CAPTURE_BYTES = 2 << 30
 def _newest(folders: Sequence[Path]) -> list[Path]:
     files = []
     for folder in folders:
-        if folder.is_dir() and not any(folder.iterdir()):
+        if folder.is_dir() and all(entry.name.startswith(".") for entry in folder.iterdir()):
             continue  # tcpdump has yet to start
         for file in find_inputs([folder]):
             with suppress(FileNotFoundError):  # rotated away just now
@@ -46,7 +46,7 @@ def _newest(folders: Sequence[Path]) -> list[Path]:
 
 
 def _read(files: list[Path], brief: Brief, names: NameTable | None) -> Recordings:
-    """Read the files as one link if they are one; else one by one, without the unreadable."""
+    """Read the files as one link if they are one, and else one by one; leave the unreadable."""
     with suppress(FedQuicError, OSError):
         return read_recordings([files] if files else [], brief.target, brief.reading, names)
     readable = []
@@ -54,29 +54,20 @@ def _read(files: list[Path], brief: Brief, names: NameTable | None) -> Recording
         try:
             for _ in open_link([file], brief.target, brief.reading, names):
                 pass
-            readable.append([file])
+            readable.append(file)
         except (FedQuicError, OSError) as error:
             log.warning("passing over a file: %s", error)
     if not readable:
         raise FedQuicError("none of the files can be read")
-    return read_recordings(readable, brief.target, brief.reading, names)
-
-
-def _as_classes(shown: list[str], classes: tuple[str, ...]) -> np.ndarray:
-    """The run's class for each name that was read, and last for NO_LABEL."""
-    # Only a table that can name every class can say that a flow is none of them.
-    complete = set(classes) <= set(shown)
-    rest = classes.index(OTHER) if complete and OTHER in classes else NO_LABEL
-    known = [classes.index(name) if name in classes and name != OTHER else rest for name in shown]
-    return np.array([*known, NO_LABEL], np.int16)
+    if len(readable) < len(files):  # the rest may well be one link, whose flows keep their names
+        return _read(readable, brief, names)
+    return read_recordings([[file] for file in files], brief.target, brief.reading, names)
 
 
 def own_examples(folders: Sequence[Path], name: str, brief: Brief) -> Examples:
     names = NameTable.from_dict(brief.names, "the server's names") if brief.names else None
     read = _read(_newest(folders), brief, names)
-    flows = read.flows.relabelled(
-        _as_classes(read.classes, brief.classes)[read.flows.packets.label]
-    )
+    flows = read.flows.relabelled(named_as(brief.classes, read.classes)[read.flows.packets.label])
     party, labels, method = np.arange(len(flows)), flows.labels(), brief.method
     plans = links.as_recorded(flows, party, read.recording)
     plans += links.remixes(

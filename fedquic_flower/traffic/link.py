@@ -12,12 +12,13 @@ import numpy as np
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.traffic.capture.decoder import Decoder
 from fedquic_flower.traffic.capture.headers import SKIPS, UNSUPPORTED
+from fedquic_flower.traffic.classes import merge_into
 from fedquic_flower.traffic.inputs import find_inputs
 from fedquic_flower.traffic.names import MAX_CLASSES, NameTable, load_names
 from fedquic_flower.traffic.packets import (
     COLUMNS,
-    NO_LABEL,
     QUIC_CLASSES,
+    REORDER_ALLOWANCE,
     SECOND,
     Packets,
     ReadCounts,
@@ -33,7 +34,6 @@ __all__ = ["Link", "find_inputs", "open_link"]
 log = logging.getLogger(__name__)
 
 BATCH_PACKETS = 1 << 16
-_MAX_OVERLAP = SECOND // 2
 Progress = Callable[[int, int | None], None]
 
 
@@ -69,7 +69,6 @@ class Link:
         names = (names or load_names(settings.names)) if target == "service" else None
         self.classes = list(names.services if names else QUIC_CLASSES)
         self.counts = ReadCounts()
-        self._labels = {name: label for label, name in enumerate(self.classes)}
         self._on_progress = on_progress or (lambda done, total: None)
         self._may_overlap = may_overlap
         self._decoder = Decoder(settings, self.counts, _labeller(names, on_name) if names else None)
@@ -121,7 +120,7 @@ class Link:
 
     def _check_overlap(self, piece: Piece, latest: int) -> None:
         successor, start = self._successors[piece]
-        if latest - start > _MAX_OVERLAP:
+        if latest - start > REORDER_ALLOWANCE:
             raise _overlap(piece, successor, f"by at least {(latest - start) / SECOND:,.1f} s")
 
     def _read(self, piece: Piece) -> Iterator[Packets]:
@@ -136,12 +135,9 @@ class Link:
                     yield packets
 
     def _from_table(self, table: "Table", name: str) -> Iterator[Packets]:
-        for added in table.classes:
-            if self._labels.setdefault(added, len(self.classes)) == len(self.classes):
-                self.classes.append(added)
+        labels = merge_into(self.classes, table.classes)
         if len(self.classes) > MAX_CLASSES:
             raise FedQuicError(f"{name}: its labels bring the classes to more than {MAX_CLASSES}")
-        labels = np.array([*map(self._labels.get, table.classes), NO_LABEL], COLUMNS["label"])
         for count in fields(ReadCounts):
             if count.name != "flows":
                 total = getattr(self.counts, count.name) + getattr(table.counts, count.name)

@@ -63,6 +63,14 @@ class Flows:
         """Return the flows with this label for each packet."""
         return Flows(replace(self.packets, label=label), self.bounds)
 
+    def cut(self, key: np.ndarray) -> tuple["Flows", np.ndarray]:
+        """Part each flow by its packets' keys. Also return the flow that each part is from."""
+        order = np.lexsort((key, self.packets.flow))
+        packets, key = self.packets[order], key[order]
+        first = np.r_[True, (packets.flow[1:] != packets.flow[:-1]) | (key[1:] != key[:-1])]
+        bounds = np.r_[np.flatnonzero(first), len(first)]
+        return Flows(replace(packets, flow=np.cumsum(first) - 1), bounds), packets.flow[first]
+
     def link(self, chosen: np.ndarray, starts: np.ndarray) -> Iterator[Packets]:
         """Yield the link on which flow chosen[i] begins at starts[i] and has the number i."""
         order = np.argsort(starts, kind="stable")
@@ -70,24 +78,24 @@ class Flows:
         shifts = (starts - self.starts[chosen])[order]
         # Flows join a group at a time; what lies past the next group's start waits for it.
         cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BATCH)) + 1
-        waiting = Packets.join([])
+        waiting: list[Packets] = []
         for group in np.split(np.arange(len(order)), cuts):
             counts = sizes[group]
             firsts = self.bounds[chosen[order[group]]] - (np.cumsum(counts) - counts)
             index = np.repeat(firsts, counts) + np.arange(counts.sum())
-            moved = Packets(
-                self.packets.time[index] + np.repeat(shifts[group], counts),
-                self.packets.length[index],
-                self.packets.direction[index],
-                np.repeat(order[group], counts),
-                self.packets.label[index],
+            time = self.packets.time[index] + np.repeat(shifts[group], counts)
+            rank = np.argsort(time, kind="stable")
+            index, number = index[rank], np.repeat(order[group], counts)[rank]
+            length, direction = self.packets.length[index], self.packets.direction[index]
+            waiting.append(
+                Packets(time[rank], length, direction, number, self.packets.label[index])
             )
-            waiting = Packets.join([waiting, moved]).by_time()
             if len(group) and group[-1] + 1 < len(order):
-                ready = np.searchsorted(waiting.time, starts[order[group[-1] + 1]])
-                yield waiting[:ready]
-                waiting = waiting[ready:]
-        yield waiting
+                until = starts[order[group[-1] + 1]]
+                parts = [(each, np.searchsorted(each.time, until)) for each in waiting]
+                yield Packets.join([each[:ready] for each, ready in parts]).by_time()
+                waiting = [each[ready:] for each, ready in parts if ready < len(each)]
+        yield Packets.join(waiting).by_time()
 
 
 def random_starts(

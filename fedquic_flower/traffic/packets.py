@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 SECOND = 1_000_000_000
+REORDER_ALLOWANCE = SECOND // 2  # how late a packet may come and still count
 NO_LABEL = -1
 OTHER = "other"
 UNKNOWN = "unknown"

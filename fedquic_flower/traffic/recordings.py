@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from fedquic_flower.errors import FedQuicError
+from fedquic_flower.traffic.classes import merge_into
 from fedquic_flower.traffic.link import open_link
 from fedquic_flower.traffic.mixing import Flows
 from fedquic_flower.traffic.names import NameTable
-from fedquic_flower.traffic.packets import NO_LABEL, Packets
+from fedquic_flower.traffic.packets import SECOND, Packets
 from fedquic_flower.traffic.settings import ReadSettings
 
 MAX_PACKETS = 200_000_000
@@ -21,6 +22,7 @@ class Recordings:
     flows: Flows  # with the labels of the packets as they were read
     classes: list[str]
     recording: np.ndarray  # of each flow
+    from_table: np.ndarray  # of each flow: its labels are a column's, not a handshake's
     endpoints: np.ndarray | None  # of each flow, if all recordings are captures
 
 
@@ -34,28 +36,35 @@ def read_recordings(
     batches: list[Packets] = []
     classes: list[str] = []
     flow_counts: list[int] = []
+    tables = np.zeros(len(recordings), bool)
     flows_before = total = 0
-    for pieces in recordings:
+    for number, pieces in enumerate(recordings):
         source = open_link(pieces, target, reading, names)
         for packets in source:
             if (total := total + len(packets)) > MAX_PACKETS:
                 raise FedQuicError(
                     f"{pieces[0]}: training holds at most {MAX_PACKETS:,} packets; use fewer files"
                 )
-            classes += [name for name in source.classes if name not in classes]
-            shared = np.array([*map(classes.index, source.classes), NO_LABEL], np.int16)
+            tables[number] |= packets.opened is None
+            shared = merge_into(classes, source.classes)
             batches.append(
                 replace(packets, flow=packets.flow + flows_before, label=shared[packets.label])
             )
         flow_counts.append(source.counts.flows)
         flows_before += source.counts.flows
-    captures = all(batch.opened is not None for batch in batches)
     packets = Packets.join(batches)
     batches.clear()
-    used = np.bincount(packets.flow, minlength=flows_before) > 0
-    return Recordings(
-        Flows.of(packets),
-        classes,
-        np.repeat(np.arange(len(recordings)), flow_counts)[used],
-        packets.opened[used] if captures and packets.opened is not None else None,
-    )
+    flows, origin = _ended_by_silence(Flows.of(packets), round(reading.idle_seconds * SECOND))
+    origin = np.flatnonzero(np.bincount(packets.flow))[origin]
+    recording = np.repeat(np.arange(len(recordings)), flow_counts)[origin]
+    endpoints = None if tables.any() or packets.opened is None else packets.opened[origin]
+    return Recordings(flows, classes, recording, tables[recording], endpoints)
+
+
+def _ended_by_silence(flows: Flows, idle: int) -> tuple[Flows, np.ndarray]:
+    """Cut flows at long silences, which a table, or a clock that was set back, leaves in them."""
+    silent = np.diff(flows.packets.time) > idle
+    silent[flows.bounds[1:-1] - 1] = False
+    if not silent.any():
+        return flows, np.arange(len(flows))
+    return flows.cut(np.r_[0, np.cumsum(silent)])

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from fedquic_flower.errors import FedQuicError
+from fedquic_flower.traffic.classes import merge_into
 from fedquic_flower.traffic.inputs import find_inputs
 from fedquic_flower.traffic.names import class_name
 from fedquic_flower.traffic.packets import NO_LABEL, Packets
@@ -36,8 +38,8 @@ def _flow_files(path: Path) -> Iterator[tuple[PurePath, bytes]]:
         with zipfile.ZipFile(path) as archive:
             for name in sorted(filter(_is_flow, map(PurePath, archive.namelist()))):
                 yield path / name, archive.read(name.as_posix())
-    except zipfile.BadZipFile as error:
-        raise FedQuicError(f"{path}: not a whole zip file: {error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise FedQuicError(f"{path}: cannot be read as a zip file: {error}") from error
 
 
 def _read_flow(name: PurePath, content: bytes) -> list[np.ndarray]:
@@ -53,7 +55,8 @@ def _read_flow(name: PurePath, content: bytes) -> list[np.ndarray]:
             raise ValueError("a time, length or direction is out of range")
     except ValueError as error:
         raise FedQuicError(
-            f"{name}: expected tab-separated time, relative time, length and direction: {error}"
+            f"{name}: expected tab-separated time, relative time, length and direction: "
+            f"{str(error)[:200]!r}"
         ) from error
     return [time, length, up]
 
@@ -62,7 +65,7 @@ def is_download(path: Path) -> bool:
     """Tell the makers' zip or folder from packet tables."""
     if path.is_dir():
         return any(_is_flow(file.relative_to(path)) for file in path.rglob("*/*"))
-    return path.suffix.lower() == ".zip"
+    return path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)
 
 
 def read_ucdavis_tables(path: Path, reading: ReadSettings) -> tuple[Packets, list[str]]:
@@ -74,8 +77,7 @@ def read_ucdavis_tables(path: Path, reading: ReadSettings) -> tuple[Packets, lis
         table = read_table(file, reading, "service")
         if (table.packets.label == NO_LABEL).any():
             raise FedQuicError(f"{file}: some rows have no `service`")
-        classes += [name for name in table.classes if name not in classes]
-        label = np.array([*map(classes.index, table.classes)], np.int16)[table.packets.label]
+        label = merge_into(classes, table.classes)[table.packets.label]
         parts.append(replace(table.packets, flow=table.packets.flow + flows_before, label=label))
         flows_before += len(table.flow_keys)
     return Packets.join(parts), classes
@@ -89,9 +91,7 @@ def read_ucdavis(path: Path) -> tuple[Packets, list[str]]:
         if not content.strip():
             continue
         time, length, up = _read_flow(name, content)
-        if (service := class_name(name.parent.name)) not in classes:
-            classes.append(service)
-        label = np.full(len(time), classes.index(service), np.int16)
+        label = np.full(len(time), merge_into(classes, [class_name(name.parent.name)])[0])
         # The files hold whole microseconds, which rounding recovers from a float.
         nanoseconds = np.rint(time * 1e6).astype(np.int64) * 1000
         flows.append(Packets(nanoseconds, length, up, np.full(len(time), len(flows)), label))
