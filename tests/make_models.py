@@ -8,7 +8,7 @@ from fedquic_flower.model.network import Network, Scaling
 
 # Frame lengths that `size_model` takes for its first class, its second, and unknown traffic.
 SMALL, LARGE, STRANGE = 60, 1500, 600
-_FEATURES = ("now.down_0-60B.share", "now.down_1490+B.share", "now.down_520-699B.share")
+_FEATURES = ("now.down_55-60B.share", "now.down_1490+B.share", "now.down_520-699B.share")
 
 
 def size_model(path=None, classes=("google-search", "youtube"), swapped=False, **changes):

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    watching.use_one_blas_thread()
+    watching.tune_process()
     from fedquic_flower.experiments.evaluation import evaluate
     from fedquic_flower.model.file import load_model
 

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    watching.use_one_blas_thread()
+    watching.tune_process()
     from fedquic_flower.edge.history import History
     from fedquic_flower.edge.tables import FlowTable, ShareTable, TableWriter
 

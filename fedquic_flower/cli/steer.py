@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    watching.use_one_blas_thread()
+    watching.tune_process()
     from fedquic_flower.edge.decisions import DecisionTable
     from fedquic_flower.edge.firewall import open_firewall
     from fedquic_flower.edge.policy import load_policy

@@ -1,6 +1,8 @@
 """What the commands that apply a model share: arguments, progress, signals and output."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -62,9 +64,13 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]") or _LOOPBACK, int(port)
 
 
-def use_one_blas_thread() -> None:
-    """Call before NumPy loads. The products are small, and idle BLAS threads spin on a core."""
+def tune_process() -> None:
+    """Call before NumPy loads."""
+    # The products are small, and idle BLAS threads spin on a core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Searching the imported modules for garbage, again and again and at exit, finds none.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def refuse_overwriting(arguments: argparse.Namespace, *outputs: Path | None) -> None:

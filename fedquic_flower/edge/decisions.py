@@ -9,7 +9,7 @@ from fedquic_flower.edge.policy import Policy
 from fedquic_flower.edge.steering import Steering, Tally
 from fedquic_flower.edge.tables import Table, evidence
 from fedquic_flower.errors import FedQuicError
-from fedquic_flower.traffic.packets import ENDPOINTS, SECOND
+from fedquic_flower.traffic.packets import SECOND
 
 
 class DecisionTable:
@@ -42,23 +42,26 @@ class DecisionTable:
 
     def __call__(self, estimates: Estimates) -> Table:
         rows = estimates.windows.rows
-        ends = np.empty(len(rows), ENDPOINTS)
+        is_known, has_ports = np.empty((2, len(rows)), bool)
         for cut in estimates.cuts:
-            ends[cut] = self._book.look_up(rows[cut])
-        is_known = ends["ip_version"] != 0
-        has_ports = is_known & np.isin(ends["protocol"], (endpoints.TCP, endpoints.UDP))
+            ends = self._book.find(rows[cut])
+            is_known[cut] = ends["ip_version"] != 0
+            has_ports[cut] = np.isin(ends["protocol"], (endpoints.TCP, endpoints.UDP))
+        has_ports &= is_known
         # Without a firewall, the flows of a table are judged too.
         steered = self._steering.steer(estimates, has_ports | (~is_known & (not self.firewall)))
         self.tally.record(estimates, steered)
         if self.firewall:
             due = steered.outcomes["renew"] & has_ports
-            self.firewall.update(ends[due], steered.outcomes["next"][due])
+            self.firewall.update(self._book.find(rows[due]), steered.outcomes["next"][due])
         decisions = steered.decisions
-        outcomes = steered.outcomes[decisions.row]
+        outcomes, ends = steered.outcomes[decisions.row], self._book.find(rows[decisions.row])
+        for cut in estimates.cuts:
+            self._book.keep(rows[cut])
         return {
             "time": decisions.time,
             "flow": rows["flow"][decisions.row],
-            **endpoints.describe(ends[decisions.row]),
+            **endpoints.describe(ends),
             "class": decisions.classes,
             "confidence": decisions.confidence,
             "evidence": evidence(decisions.by_handshake),

@@ -22,15 +22,27 @@ class EndpointBook:
         if opened is not None:
             self._recent[opened["flow"] % _RECENT_FLOWS] = opened
 
-    def look_up(self, rows: np.ndarray) -> np.ndarray:
-        """Take every row, in order. An `ip_version` of 0 means that the endpoints are not known."""
-        flow, slot = rows["flow"], rows["slot"]
-        found = self._by_slot[slot]
-        new = np.flatnonzero((found["flow"] != flow) | (found["ip_version"] == 0))
-        found[new] = self._recent[flow[new] % _RECENT_FLOWS]
+    def find(self, rows: np.ndarray) -> np.ndarray:
+        """Return the rows' endpoints. An `ip_version` of 0 means that they are not known."""
+        flow, found = rows["flow"], self._by_slot.take(rows["slot"])
+        new = self._new(rows)
+        _whole(found)[new] = _whole(self._recent)[flow[new] % _RECENT_FLOWS]
         found["ip_version"][found["flow"] != flow] = 0
-        self._by_slot[slot[new]] = found[new]
         return found
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Take every row, in order, once nothing more is to be found for it."""
+        new = rows.take(self._new(rows))
+        _whole(self._by_slot)[new["slot"]] = _whole(self.find(new))
+
+    def _new(self, rows: np.ndarray) -> np.ndarray:
+        flow, version = (self._by_slot[field][rows["slot"]] for field in ("flow", "ip_version"))
+        return np.flatnonzero((flow != rows["flow"]) | (version == 0))
+
+
+def _whole(endpoints: np.ndarray) -> np.ndarray:
+    """NumPy copies plain bytes far faster than it copies field by field."""
+    return endpoints.view(f"V{ENDPOINTS.itemsize}")
 
 
 def address(packed: np.ndarray, ip_version: int) -> str:

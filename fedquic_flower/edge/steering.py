@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.edge.monitor import Estimates
 from fedquic_flower.edge.policy import Policy
 from fedquic_flower.features.clock import REORDER_ALLOWANCE
@@ -48,10 +48,10 @@ OUTCOME = np.dtype(
 )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _decide(
     rows: np.ndarray,
-    first_time: np.ndarray,
+    time: np.ndarray,
     vote: np.ndarray,
     by_handshake: np.ndarray,
     closes_after: int,
@@ -64,7 +64,7 @@ def _decide(
         flow, outcome, now = flows[rows[r].slot], outcomes[r], rows[r].start + closes_after
         outcome.is_new = flow.owner != rows[r].flow + 1
         if outcome.is_new:
-            flow.owner, flow.born, flow.since = rows[r].flow + 1, first_time[r], 0
+            flow.owner, flow.born, flow.since = rows[r].flow + 1, time[rows[r].first_packet], 0
             flow.lane = flow.earlier = flow.candidate = UNDECIDED
             flow.by_handshake = False
         outcome.age, outcome.since = now - flow.born, flow.since
@@ -132,13 +132,15 @@ class Steering:
         named = self._label_lanes[rows["label"]]
         named = np.where(named == UNDECIDED, self._column_lanes[estimates.named], named)
         by_handshake = named != UNDECIDED
-        lane_shares = windows.values @ self._in_lane
-        confidence = np.where(by_handshake, 1, lane_shares.max(axis=1))
-        vote = np.where(by_handshake, named, lane_shares.argmax(axis=1)).astype(np.int8)
+        confidence, vote = np.ones(len(rows), np.float32), named.copy()
+        for cut in estimates.cuts:
+            lane_shares, by_model = windows.values[cut] @ self._in_lane, ~by_handshake[cut]
+            np.copyto(confidence[cut], lane_shares.max(axis=1), where=by_model)
+            np.copyto(vote[cut], lane_shares.argmax(axis=1), where=by_model)
         vote[~(steerable & (confidence >= policy.confidence))] = UNDECIDED
         outcomes = np.empty(len(rows), OUTCOME)
         _decide(
-            *(rows, packets.time[rows["first_packet"]], vote, by_handshake, self._closes_after),
+            *(rows, packets.time, vote, by_handshake, self._closes_after),
             *(policy.steady_packets, policy.steady_windows, self._flows, outcomes),
         )
         earlier, later = outcomes["earlier"].copy(), outcomes["lane"].copy()
@@ -160,6 +162,19 @@ class Steering:
         return Steered(outcomes, lane, decisions)
 
 
+@compiled
+def _add_up(
+    lanes: np.ndarray,
+    lengths: np.ndarray,
+    trunk_of: np.ndarray,
+    packets: np.ndarray,
+    sizes: np.ndarray,
+) -> None:
+    for i in range(len(lanes)):
+        packets[trunk_of[lanes[i]]] += 1
+        sizes[trunk_of[lanes[i]]] += lengths[i]
+
+
 class Tally:
     """Traffic by trunk, and how soon and how often flows were moved, in bounded memory."""
 
@@ -174,10 +189,8 @@ class Tally:
         return self._ticks.total()
 
     def record(self, estimates: Estimates, steered: Steered) -> None:
-        trunks, lengths = len(self.packets), estimates.windows.packets.length
-        trunk = self._trunk_of[steered.lane]
-        self.packets += np.bincount(trunk, minlength=trunks)
-        self.bytes += np.bincount(trunk, lengths, trunks).astype(np.int64)
+        lengths = estimates.windows.packets.length
+        _add_up(steered.lane, lengths, self._trunk_of, self.packets, self.bytes)
         self.flows += int(steered.outcomes["is_new"].sum())
         changed = steered.outcomes[steered.decisions.row]
         first = changed["lane"] == UNDECIDED

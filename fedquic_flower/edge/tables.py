@@ -49,10 +49,12 @@ class FlowTable:
     def __call__(self, estimates: Estimates) -> Iterator[Table]:
         for cut in estimates.cuts:
             rows, best = estimates.windows.rows[cut], estimates.best(cut)
+            ends = self._book.find(rows)
+            self._book.keep(rows)
             yield {
                 "time": rows["start"],
                 "flow": rows["flow"],
-                **endpoints.describe(self._book.look_up(rows)),
+                **endpoints.describe(ends),
                 "packets": rows["packets"],
                 "bytes": rows["bytes"],
                 "class": self._classes[best.argmax(axis=1)],

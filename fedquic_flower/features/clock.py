@@ -1,12 +1,11 @@
 """Puts arriving packets in time order, and says when a window is over."""
 
-import numba
 import numpy as np
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.errors import FedQuicError
-from fedquic_flower.traffic.packets import SECOND, Packets
+from fedquic_flower.traffic.packets import REORDER_ALLOWANCE, SECOND, Packets
 
-REORDER_ALLOWANCE = SECOND // 2
 MAX_OPEN_PACKETS = 50_000_000
 # So many packets in a row, all so far behind, are a clock that was set back, not stragglers.
 STEP_PACKETS = 8
@@ -14,7 +13,7 @@ STEP_BACK = 10 * SECOND
 _NEVER = -(2**62)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _admit(
     time: np.ndarray, newest: int, closed: int, more_to_come: bool
 ) -> tuple[np.ndarray, int, int, bool]:
@@ -33,7 +32,10 @@ def _admit(
         if time[i] > newest + STEP_BACK and newest != _NEVER:
             # If the clock goes on where it was, this one packet has a wrong time.
             after = time[i + 1 : i + 1 + STEP_PACKETS]
-            if ((after >= earliest) & (after < time[i] - STEP_BACK)).all():
+            going_on = 0
+            for later in after:
+                going_on += earliest <= later < time[i] - STEP_BACK
+            if going_on == len(after):
                 if len(after) == STEP_PACKETS:
                     in_time[i] = False
                     continue

@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise, product
 
-import numba
 import numpy as np
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.features.streams import FIRST_GAP
 
 # Model files name features by these edges and horizons, so a name must keep its meaning.
@@ -46,6 +46,8 @@ _SIZE_BIN, _KIND = _bin_of_length(SIZE_EDGES), _bin_of_length([*TURN_EDGES.value
 _SIZES, _ROUGH_SIZES = len(SIZE_EDGES), len(TURN_EDGES)
 _FIRST_GAP_BIN, _FIRST_TURN_BIN, _ALL = 2 * _SIZES, 2 * _SIZES + len(GAP_EDGES), len(_BINS) - 1
 _DECAYS = np.array([*HORIZONS.values()])
+_FLOOR = np.float32(1e-6)
+_COMMON_COUNTS = 4096  # whose logarithms are looked up
 # (horizon, bin, is a share). Counts of the past add little to its shares and its total.
 _RECIPES = {
     f"{horizon}.{name}.{kind}": (h, b, kind == "share")
@@ -58,7 +60,7 @@ NAMES = tuple(_RECIPES)
 PRESENT_SIZES = tuple(name for name, (h, b, _) in _RECIPES.items() if not h and b < _FIRST_GAP_BIN)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _count(
     rows: np.ndarray,
     row: np.ndarray,
@@ -68,13 +70,14 @@ def _count(
     last_kind: np.ndarray,
 ) -> np.ndarray:
     counts = np.zeros((len(rows), _ALL + 1), np.int32)
+    gap_bins = np.full(len(row), _FIRST_GAP_BIN - 1, np.uint8)
+    for edge in GAP_EDGES:  # in this order, the comparisons vectorise
+        for i in range(len(row)):
+            gap_bins[i] += gap[i] >= np.int32(edge)
     for i in range(len(row)):
         size, up, r = min(max(length[i], 0), len(_SIZE_BIN) - 1), direction[i] == 1, row[i]
         counts[r, _SIZE_BIN[size] + up * _SIZES] += 1
-        gap_bin = _FIRST_GAP_BIN - 1
-        for edge in GAP_EDGES:
-            gap_bin += gap[i] >= edge
-        counts[r, gap_bin] += 1
+        counts[r, gap_bins[i]] += 1
         kind, slot = _KIND[size] + up * _ROUGH_SIZES, rows[r].slot
         if gap[i] < FIRST_GAP:
             counts[r, _FIRST_TURN_BIN + last_kind[slot] * 2 * _ROUGH_SIZES + kind] += 1
@@ -82,11 +85,22 @@ def _count(
     return counts
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
+def _logarithms(size: int) -> np.ndarray:
+    return np.array([math.log(np.float32(1 + count)) for count in range(size)], np.float32)
+
+
+@compiled
 def _describe(
-    counts: np.ndarray, rows: np.ndarray, pasts: np.ndarray, recipes: np.ndarray
+    counts: np.ndarray,
+    rows: np.ndarray,
+    pasts: np.ndarray,
+    bins: np.ndarray,
+    runs: np.ndarray,
+    logarithms: np.ndarray,
 ) -> np.ndarray:
-    features = np.empty((len(rows), len(recipes)), np.float32)
+    """A run is (first feature, end, horizon, is a share). Its loops are simple, and vectorise."""
+    features = np.empty((len(rows), len(bins)), np.float32)
     left = np.zeros(len(_DECAYS), np.float32)
     idle = -1.0
     for r in range(len(rows)):
@@ -96,22 +110,42 @@ def _describe(
             for h in range(len(_DECAYS)):
                 left[h] = _DECAYS[h] ** idle
         # A stream's past is its total for each horizon, then a tally for each fading feature.
-        past = pasts[rows[r].slot]
+        slot = rows[r].slot
         for h in range(len(_DECAYS)):
-            past[h] = past[h] * left[h] + rows[r].packets
-        place = len(_DECAYS)
-        for f in range(len(recipes)):
-            h, tally = recipes[f, 0], np.float32(counts[r, recipes[f, 1]])
+            pasts[slot, h] = pasts[slot, h] * left[h] + rows[r].packets
+        # Unsigned indices spare the test for a negative one, which stops vectorising.
+        place = np.uint64(len(_DECAYS))
+        for run in range(len(runs)):
+            first, end, h = np.uint64(runs[run, 0]), np.uint64(runs[run, 1]), runs[run, 2]
+            fade, total, is_share = left[h], pasts[slot, h], runs[run, 3]
+            if not (h or is_share) and rows[r].packets < len(logarithms):
+                for f in range(first, end):
+                    features[r, f] = logarithms[np.uint64(counts[r, bins[f]])]
+                continue
+            for f in range(first, end):
+                features[r, f] = counts[r, bins[f]]
             if h:
-                tally += past[place] * left[h]
-                # The floor keeps fading tallies from turning into slow subnormal numbers.
-                past[place] = tally = tally if tally > 1e-6 else np.float32(0)
-                place += 1
-            if recipes[f, 2]:
-                features[r, f] = math.sqrt(tally / past[h])
+                for k in range(end - first):
+                    tally = features[r, first + k] + pasts[slot, place + k] * fade
+                    # The floor keeps fading tallies from turning into slow subnormal numbers.
+                    tally = tally if tally > _FLOOR else np.float32(0)
+                    features[r, first + k] = pasts[slot, place + k] = tally
+                place += end - first
+            if is_share:
+                for f in range(first, end):
+                    features[r, f] = math.sqrt(features[r, f] / total)
             else:
-                features[r, f] = math.log(np.float32(1) + tally) if tally else 0
+                for f in range(first, end):
+                    if features[r, f]:
+                        features[r, f] = math.log(np.float32(1) + features[r, f])
     return features
+
+
+def _runs(recipes: np.ndarray) -> np.ndarray:
+    """Cut the features into runs of one horizon and kind."""
+    kinds = recipes[:, [0, 2]]
+    firsts = np.flatnonzero(np.r_[True, (kinds[1:] != kinds[:-1]).any(axis=1)])
+    return np.column_stack([firsts, np.r_[firsts[1:], len(recipes)], kinds[firsts]])
 
 
 def recipes_for(names: Sequence[str]) -> np.ndarray:
@@ -126,7 +160,8 @@ class Histograms:
 
     def __init__(self, slots: int) -> None:
         self._last_kind = np.zeros(slots, np.uint8)
-        self._recipes = self._pasts = np.empty(0)
+        self._recipes = self._pasts = self._bins = self._runs = np.empty(0)
+        self._logarithms = _logarithms(_COMMON_COUNTS)
 
     def describe(
         self,
@@ -140,7 +175,8 @@ class Histograms:
         """Add the rows, numbered from 0, to their streams' pasts, and return their features."""
         if not np.array_equal(recipes, self._recipes):
             self._recipes = recipes
+            self._bins, self._runs = recipes[:, 1].astype(np.uint16), _runs(recipes)
             tallies = len(_DECAYS) + np.count_nonzero(recipes[:, 0])
             self._pasts = np.zeros((len(self._last_kind), tallies), np.float32)
         counts = _count(rows, row, length, direction, gap, self._last_kind)
-        return _describe(counts, rows, self._pasts, recipes)
+        return _describe(counts, rows, self._pasts, self._bins, self._runs, self._logarithms)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.traffic.packets import NO_LABEL, SECOND, Packets
 
 # A stream that was silent for longer starts afresh; this is also the gap of its first packet.
@@ -35,7 +36,7 @@ class Assignment(NamedTuple):
     gap: np.ndarray  # of each packet, in microseconds since the stream's previous one
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@numba.njit(inline="always")
 def _find_slot(slots: np.ndarray, owner: int) -> int:
     """Return the owner's slot, or else a free one, or else the idlest that it may take."""
     sets = len(slots) // _WAYS
@@ -48,7 +49,7 @@ def _find_slot(slots: np.ndarray, owner: int) -> int:
     return idlest
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _assign(
     time: np.ndarray,
     length: np.ndarray,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-import numba
 import numpy as np
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.features import histograms, percentiles
 from fedquic_flower.features.clock import WindowClock
 from fedquic_flower.features.streams import StreamTable
@@ -35,7 +35,7 @@ class Windows:
     row: np.ndarray  # of each packet
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _group(
     groups: int, row: np.ndarray, length: np.ndarray, direction: np.ndarray, gap: np.ndarray
 ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
@@ -43,7 +43,8 @@ def _group(
     bounds = np.zeros(groups + 1, np.int64)
     for r in row:
         bounds[r // _ROWS_AT_ONCE + 1] += 1
-    bounds = np.cumsum(bounds)
+    for group in range(groups):
+        bounds[group + 1] += bounds[group]
     free = bounds.copy()
     rows, lengths = np.empty_like(row), np.empty_like(length)
     directions, gaps = np.empty_like(direction), np.empty_like(gap)

@@ -110,7 +110,8 @@ class Coded:
         texts = _listed(chunks[0].dictionary.cast(pa.string())) if chunks else []
         codes = [numbers(chunk.indices.cast(pa.int32()), len(texts)) for chunk in chunks]
         coded = Coded(np.concatenate([np.empty(0, np.int32), *codes]), [*texts, None])
-        return coded.in_use().map(_trimmed)
+        coded = coded.in_use()
+        return coded if _are_trimmed(coded.values) else coded.map(_trimmed)
 
     @staticmethod
     def constant(value: Any, rows: int) -> "Coded":
@@ -119,7 +120,7 @@ class Coded:
     def in_use(self) -> "Coded":
         """Drop the values that no row has, and put the others in order of first appearance."""
         used = numbers(pc.unique(_arrow(self.codes)))
-        values = [self.values[code] for code in used]
+        values = list(map(self.values.__getitem__, used.tolist()))
         if (used == np.arange(len(used))).all():
             return Coded(self.codes, values)
         renumbered = np.zeros(len(self.values), np.int32)
@@ -128,10 +129,13 @@ class Coded:
 
     def map(self, convert: Callable[[Any], Any]) -> "Coded":
         """Convert each value; those that become equal share a code."""
+        converted = list(map(convert, self.values))
+        if converted == self.values:
+            return Coded(self.codes, converted)
         codes: dict[Any, int] = {}
-        renumbered = [codes.setdefault(convert(value), len(codes)) for value in self.values]
+        renumbered = [codes.setdefault(value, len(codes)) for value in converted]
         if len(codes) == len(self.values):
-            return Coded(self.codes, list(codes))
+            return Coded(self.codes, converted)
         return Coded(np.array(renumbered, np.int32)[self.codes], list(codes))
 
     def beside(self, other: "Coded") -> "Coded":
@@ -146,7 +150,10 @@ class Coded:
 
     def expand(self, convert: Callable[[Any], Any], dtype: Any) -> np.ndarray:
         """Return each row's converted value."""
-        return np.array([convert(value) for value in self.values], dtype)[self.codes]
+        converted = np.array([convert(value) for value in self.values], dtype)
+        if len(converted) == 1:  # as for each column that the table lacks
+            return converted.repeat(len(self.codes))
+        return converted[self.codes]
 
     def first_row(self, value: Any) -> int:
         return int(np.argmax(self.codes == self.values.index(value)))
@@ -156,6 +163,10 @@ def _listed(distinct: pa.Array) -> list[Any]:
     if len(distinct) > MAX_FLOWS:
         raise TooManyFlows
     return distinct.to_pylist()
+
+
+def _are_trimmed(texts: list[Any]) -> bool:
+    return {None, *MISSING}.isdisjoint(texts) and list(map(str.strip, texts)) == texts
 
 
 def _trimmed(text: str | None) -> str:

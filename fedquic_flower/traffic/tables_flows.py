@@ -35,13 +35,13 @@ def rows_without_ip(columns: Columns) -> np.ndarray:
 
 
 def _is_hardware_address(text: str) -> bool:
-    return bool(re.fullmatch(r"(\w\w:){5}\w\w|[^:]+_\w\w:\w\w:\w\w", text))
+    return ":" in text and bool(re.fullmatch(r"(\w\w:){5}\w\w|[^:]+_\w\w:\w\w:\w\w", text))
 
 
 def read_flows(columns: Columns, lengths: np.ndarray, protocol: Coded) -> tuple[Coded, np.ndarray]:
     """Return the rows' flows, with a key for each that is the same both ways, and directions."""
     ends = _endpoints(columns, "source").beside(_endpoints(columns, "destination"))
-    pairs = ends.map(lambda pair: tuple(sorted(pair)))
+    pairs = ends.map(lambda pair: pair if pair[0] <= pair[1] else pair[::-1])
     if columns.has("flow"):
         flows = columns.coded("flow")
     elif columns.has("source_port", "tcp_source_port", "udp_source_port"):
@@ -118,6 +118,9 @@ def _transports(columns: Columns, protocol: Coded) -> Coded:
 
 def _sent_by_client(ends: Coded, lengths: np.ndarray, protocol: Coded) -> np.ndarray:
     """Tell the client of each pair of endpoints, from evidence that row order does not change."""
+    by_ports = ends.expand(_sent_by_client_port, np.int8)
+    if (by_ports >= 0).all():
+        return by_ports
     is_dns = protocol.expand(lambda name: name == "dns", bool)
     mean_length = _mean_lengths(ends, lengths, slice(None))
     mean_dns_length = _mean_lengths(ends, lengths, is_dns)
@@ -128,9 +131,6 @@ def _sent_by_client(ends: Coded, lengths: np.ndarray, protocol: Coded) -> np.nda
         address, port = end
         dns_both_ways = (other, end) in mean_dns_length
         return (
-            port == _NAMED_PORTS["https"],
-            port in _SYSTEM_PORTS,
-            port not in _DYNAMIC_PORTS,
             not _is_private(address),
             -port,
             -peers[address],  # the host where the capture was made talks to many
@@ -139,7 +139,22 @@ def _sent_by_client(ends: Coded, lengths: np.ndarray, protocol: Coded) -> np.nda
             address,
         )
 
-    return ends.expand(lambda pair: like_a_server(*pair) < like_a_server(*pair[::-1]), np.int8)
+    def sent_by_client(pair: tuple[Endpoint, Endpoint]) -> int:
+        by_port = _sent_by_client_port(pair)
+        return by_port if by_port >= 0 else like_a_server(*pair) < like_a_server(*pair[::-1])
+
+    return ends.expand(sent_by_client, np.int8)
+
+
+def _sent_by_client_port(pair: tuple[Endpoint, Endpoint]) -> int:
+    """Return 1 or 0 if the kinds of the two ports tell, or else -1."""
+    sender, receiver = _port_rank(pair[0][1]), _port_rank(pair[1][1])
+    return -1 if sender == receiver else sender < receiver
+
+
+def _port_rank(port: int) -> int:
+    """The higher, the more like a server's port."""
+    return (port == _NAMED_PORTS["https"]) + (port in _SYSTEM_PORTS) + (port not in _DYNAMIC_PORTS)
 
 
 def _mean_lengths(ends: Coded, lengths: np.ndarray, rows: np.ndarray | slice) -> dict[Any, float]:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.traffic.packets import SECOND
 from fedquic_flower.traffic.tables_columns import MISSING, TIME_ROLES, Columns, flags, numbers
 from fedquic_flower.traffic.tables_dates import LAST_SECOND, BadTime, read_dates
@@ -17,6 +18,8 @@ _PLACES = {"s": 9, "ms": 6, "us": 3, "ns": 0}
 _EARLIEST_UNIX_SECOND = 1e8  # 1973: a later time shows its unit by its size
 _SPREADSHEET_DAYS = range(40_000, 55_000)  # 2009 to 2050
 _SPACES = " '\u00a0\u202f"
+_ZERO, _NINE, _POINT = b"09."
+_TENS = 10 ** np.arange(10)
 _BLANK = "^(" + "|".join(map(re.escape, MISSING)) + ")$"
 
 
@@ -24,6 +27,8 @@ def read_times(columns: Columns) -> np.ndarray:
     """Return nanoseconds for each row, or NO_TIME where its cell is empty."""
     role = next(filter(columns.has, TIME_ROLES))
     column = columns.fetch(columns.roles[role])
+    if role in ("time", "time_s") and (plain := _plain_seconds(column)) is not None:
+        return plain
     if pa.types.is_temporal(column.type) and hasattr(column.type, "unit"):
         role = f"time_{column.type.unit}"
         column = column.cast(pa.int64() if column.type.bit_width == 64 else pa.int32())
@@ -52,6 +57,41 @@ def read_times(columns: Columns) -> np.ndarray:
     padded = np.full(columns.rows, NO_TIME)
     padded[present] = times
     return padded
+
+
+def _plain_seconds(column: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way for what programs write: digits and a point in every cell. Else None."""
+    if column.type != pa.string() or column.null_count or not len(column):
+        return None
+    times, done = np.empty(len(column), np.int64), 0
+    for chunk in filter(len, column.chunks):
+        _, bounds, text = chunk.buffers()
+        bounds = np.frombuffer(bounds, np.int32, len(chunk) + 1, 4 * chunk.offset)
+        if not _read_decimals(np.frombuffer(text or b"", np.uint8), bounds, times[done:]):
+            return None
+        done += len(chunk)
+    return None if int(times.min()) // SECOND in _SPREADSHEET_DAYS else times
+
+
+@compiled
+def _read_decimals(text: np.ndarray, bounds: np.ndarray, times: np.ndarray) -> bool:
+    for row in range(len(bounds) - 1):
+        at, end, seconds = bounds[row], bounds[row + 1], 0
+        while at < end and _ZERO <= text[at] <= _NINE and seconds < LAST_SECOND:
+            seconds, at = 10 * seconds + (text[at] - _ZERO), at + 1
+        if at == bounds[row] or seconds >= LAST_SECOND:
+            return False
+        times[row] = seconds * SECOND
+        if at < end:
+            if text[at] != _POINT or not 0 < end - at - 1 < len(_TENS):
+                return False
+            fraction = 0
+            for digit in text[at + 1 : end]:
+                if not _ZERO <= digit <= _NINE:
+                    return False
+                fraction = 10 * fraction + (digit - _ZERO)
+            times[row] += fraction * _TENS[len(_TENS) - (end - at)]
+    return True
 
 
 def _nanoseconds(column: pa.Array | pa.ChunkedArray, unit: str) -> np.ndarray:

@@ -1,20 +1,20 @@
 """How the reader's loops are compiled, and how they read numbers out of bytes."""
 
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import config, njit
+from numba import njit
+
+from fedquic_flower.compiling import compiled
 
 # No loop here allocates, so none needs reference counts, which would cost more than the parsing.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 _FOLDER = Path(__file__).parent
-_SOURCES = [*sorted(_FOLDER.glob("*.py")), _FOLDER.with_name("segments.py")]
-_CHECKS_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
-_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, _SOURCES)), _CHECKS_BOUNDS)
+_FILES = [*sorted(_FOLDER.glob("*.py")), *map(_FOLDER.with_name, ("segments.py", "packets.py"))]
+_SOURCES = b"".join(map(Path.read_bytes, _FILES))
 # Widens a field, so that arithmetic on it never mixes signed with unsigned.
 wide: Any = np.int64
 
@@ -23,10 +23,7 @@ step: Any = njit(**_OPTIONS, **_INLINED)
 
 def kernel(function: Callable, nogil: bool = True) -> Any:
     """Compile a loop that Python calls. It may call steps, which are compiled into it."""
-    # Numba's cache overlooks changes to steps in other files, and to bounds checking. It does go
-    # by the function's name.
-    function.__qualname__ += f"_{_EDITION:08x}"
-    return njit(cache=True, nogil=nogil, **_OPTIONS)(function)
+    return compiled(function, sources=_SOURCES, nogil=nogil, **_OPTIONS)
 
 
 def brief_kernel(function: Callable) -> Any:
