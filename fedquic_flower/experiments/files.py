@@ -1,6 +1,7 @@
 """Users' captures and tables as a corpus, labelled by subfolder, by column or by handshake."""
 
 import logging
+import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.experiments.corpus import Corpus
-from fedquic_flower.experiments.units import choose_units, classes_held
+from fedquic_flower.experiments.units import STRETCH, choose_units, classes_held
 from fedquic_flower.settings import Settings
 from fedquic_flower.traffic.classes import named_as, positions_in
 from fedquic_flower.traffic.inputs import find_inputs
@@ -19,6 +20,8 @@ from fedquic_flower.traffic.packets import NO_LABEL, OTHER, QUIC_CLASSES, UNKNOW
 from fedquic_flower.traffic.recordings import Recordings, read_recordings
 
 log = logging.getLogger(__name__)
+
+_DATE = re.compile(r"\d{4}-?\d\d-?\d\d|\d\d?-\d\d?-\d{4}")
 
 
 class Listed(NamedTuple):
@@ -93,6 +96,11 @@ def files_corpus(read: Recordings, places: list[Listed], settings: Settings) -> 
     if unlabelled := units.flows.sizes[labels == NO_LABEL].sum():
         text += f" except for {unlabelled / len(flows.packets):.1%} of the packets"
     text += f", split by {units.kind}"
+    if units.kind.startswith(STRETCH) and settings.data.name != "gateways":
+        log.warning(
+            "there are too few recordings and flows to test on whole ones, so the test takes other "
+            "moments of the recordings that are trained on; expect a worse score on new traffic"
+        )
     if units.by_label:
         text += "; flows carry several labels, so the model is blind only"
     return Corpus(
@@ -114,19 +122,20 @@ def _labelled_by(
     read: Recordings, shown: np.ndarray, by_folder: list[str], settings: Settings
 ) -> str:
     data, tables = settings.data, read.from_table
+    by_site = data.has_sites and data.name != "gateways"
     how: str = data.labels
     if how == "auto":
         if (shown[tables] != NO_LABEL).any():
             # Captures beside labelled tables have no column, but their subfolders may say more.
             how = "subfolder" if _sorted_by_class(read, shown, by_folder) else "column"
-        elif len(set(by_folder)) > 1 and not data.has_sites:
+        elif _look_like_classes(by_folder) and not (by_site and _names_several(shown)):
             how = "subfolder"
         else:
             how = "column" if tables.all() else "handshake"
     if how == "subfolder":
         if not by_folder:
             wanted = "`quic` or `other`" if settings.target == "quic" else "for its class"
-            within = " of its gateway's folder" if data.has_sites else ""
+            within = " of its gateway's folder" if by_site else ""
             raise FedQuicError(
                 f"{data.origin}: every file must be in a subfolder{within} that is named {wanted}"
             )
@@ -136,6 +145,14 @@ def _labelled_by(
     if how == "handshake" and tables.all():
         raise FedQuicError(f"{data.origin}: data.labels=handshake needs captures, not tables")
     return "column and handshake" if (shown[tables] != NO_LABEL).any() and not tables.all() else how
+
+
+def _look_like_classes(by_folder: list[str]) -> bool:
+    return len(set(by_folder)) > 1 and not all(map(_DATE.search, by_folder))
+
+
+def _names_several(shown: np.ndarray) -> bool:
+    return len(np.setdiff1d(shown, [NO_LABEL])) > 1
 
 
 def _sorted_by_class(read: Recordings, shown: np.ndarray, by_folder: list[str]) -> bool:

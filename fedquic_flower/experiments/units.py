@@ -1,6 +1,5 @@
 """What a split of users' recordings keeps whole: captures, else flows, else stretches of time."""
 
-import logging
 import math
 from typing import NamedTuple
 
@@ -10,8 +9,7 @@ from fedquic_flower.experiments.splits import FEWEST_TO_SCORE
 from fedquic_flower.traffic.mixing import Flows, majority_labels
 from fedquic_flower.traffic.packets import NO_LABEL, SECOND
 
-log = logging.getLogger(__name__)
-
+STRETCH = "stretch"
 # With fewer recordings, or fewer of some class, whole recordings would make a poor test set.
 _RECORDINGS_TO_SPLIT, _RECORDINGS_PER_CLASS = 15, 5
 _FLOWS_PER_CLASS = 10  # with fewer, the server would learn a class from a single flow
@@ -62,15 +60,13 @@ def choose_units(flows: Flows, recording: np.ndarray, classes: int, window: floa
     if not by_label and enough(counts, FEWEST_TO_SCORE if short else _FLOWS_PER_CLASS):
         return Units(flows, origin, origin, labels.astype(np.int64) + 1, "flow", by_label)
 
+    label = flows.packets.label  # each part must keep what only the start of its flow may show
+    flows = flows.relabelled(np.where(label == NO_LABEL, labels[flows.packets.flow], label))
     flows, whole = flows.cut(flows.packets.time // stretch)
     moments = np.column_stack([recording[whole], flows.starts // stretch])
     moments, unit = np.unique(moments, axis=0, return_inverse=True)
     group = majority_labels(unit, flows.labels(), flows.sizes, len(moments)).astype(np.int64) + 1
-    log.warning(
-        "there are too few recordings and flows to test on whole ones, so the test takes other "
-        "moments of the recordings that are trained on; expect a worse score on new traffic"
-    )
-    return Units(flows, origin[whole], unit, group, f"stretch of {seconds:g} s", by_label)
+    return Units(flows, origin[whole], unit, group, f"{STRETCH} of {seconds:g} s", by_label)
 
 
 def _apart_by_label(flows: Flows) -> tuple[Flows, np.ndarray, bool]:
