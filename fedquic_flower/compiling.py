@@ -25,7 +25,7 @@ def compiled(function: Callable, *, sources: bytes = b"", **options: Any) -> Any
 
     A loop that calls NumPy's reductions (`all`, `cumsum`) makes every run load SciPy.
     """
-    options = {"nogil": True, "error_model": "numpy"} | options
+    options = {"nogil": True, "error_model": "numpy", **options}
     # Numba's cache overlooks changes to other files, to the numbers imported from them, and to
     # options. It does go by the function's name.
     numbers = {name: value for name, value in function.__globals__.items() if type(value) is int}

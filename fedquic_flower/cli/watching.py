@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import ctypes
 import gc
 import os
 import signal
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from fedquic_flower.traffic.link import Progress
 
 _LOOPBACK = "127.0.0.1"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MALLOC_OPTIONS = {_M_TRIM_THRESHOLD: 32 << 20, _M_MMAP_THRESHOLD: 16 << 20, _M_ARENA_MAX: 1}
 
 
 def add_model_and_inputs(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +74,10 @@ def tune_process() -> None:
     # Searching the imported modules for garbage, again and again and at exit, finds none.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # Freed arrays are reused by both threads, not handed back to the system and faulted in anew.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # glibc's
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)
 
 
 def refuse_overwriting(arguments: argparse.Namespace, *outputs: Path | None) -> None:
