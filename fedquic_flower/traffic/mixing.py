@@ -8,7 +8,7 @@ import numpy as np
 
 from fedquic_flower.traffic.packets import NO_LABEL, SECOND, Packets
 
-_BATCH = 1 << 19
+_BATCH = 1 << 17  # packets; larger batches spend their time on page faults
 
 
 @dataclass(frozen=True)
