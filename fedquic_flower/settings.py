@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.traffic.settings import ReadSettings
+from fedquic_flower.traffic.variations import Variety
 
 MAX_GATEWAYS = 1000
 GATEWAY_NAME = r"^\w[\w.-]{0,63}$"
@@ -76,6 +77,7 @@ class Method:
     input_dropout: Annotated[float, Field(ge=0, lt=1)]
     remixes: Annotated[tuple[Concurrency, ...], Field(max_length=50)]
     vary: Part
+    as_tcp: Part
     unknown: Part
     server_steps: Count
     server_rate: Annotated[float, Field(gt=0, le=1)]
@@ -98,6 +100,10 @@ class Method:
     wanted_error: Part | None
     min_change: Part
     rounds: Steps
+
+    def variety(self, target: str) -> Variety:
+        """A service stays itself over TCP, which QUIC does not."""
+        return Variety(self.vary, self.as_tcp if target == "service" else 0.0)
 
     def rate_in(self, model_round: int) -> float:
         """The local rate falls to a fifth over the rounds, so that the last ones settle."""

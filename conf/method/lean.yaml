@@ -9,6 +9,7 @@ method:
   input_dropout: 0.0
   remixes: [3]
   vary: 0.2
+  as_tcp: 0.0
   unknown: 0.0
   named_rounds: 5
   selection:

@@ -9,6 +9,7 @@ method:
   # Each party also overlays its flows afresh, once at each of these concurrencies.
   remixes: [3, 3, 3, 3, 30]
   vary: 0.4             # the chance that the first remix thins, crops or resizes a flow
+  as_tcp: 0.3           # and that it gives a service's flow TCP's sizes and acknowledgements
   unknown: 0.1          # the part of flow rows that are blended to teach `unknown`; 0 never declines
 
   # Step 0
