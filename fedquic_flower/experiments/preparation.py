@@ -58,7 +58,7 @@ def prepare(
         (settings.target, settings.seed, known_classes),
         settings.data.name == "gateways" or settings.gateways,
         (layout_of(settings), replace(settings.reading, names=None), names.to_dict()),
-        (method.remixes, method.vary, method.held_out),
+        (method.remixes, method.vary, method.as_tcp, method.held_out),
     ]
 
     def make(draft: Path) -> None:

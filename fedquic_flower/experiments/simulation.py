@@ -94,7 +94,9 @@ class Simulation:
         flows, party, rng = self.corpus.flows, self._labelled(taught), generator(seed, "links")
         repeats = self._server_repeats(party)
         plans = self._own_links(party, repeats, rng)
-        plans += links.remixes(flows, party, method.remixes, method.vary, rng, repeats)
+        plans += links.remixes(
+            flows, party, method.remixes, method.variety(self.settings.target), rng, repeats
+        )
         held_party = self._labelled(held)
         return (
             self._examples(flows, party, plans),
@@ -108,7 +110,9 @@ class Simulation:
             party = self._trainable(self.corpus.flows_of(units))
             rng = generator(self.settings.seed, "links", name)
             plans = self._own_links(party, 1, rng)
-            plans += links.remixes(self._drifted, party, method.remixes, method.vary, rng)
+            plans += links.remixes(
+                self._drifted, party, method.remixes, method.variety(self.settings.target), rng
+            )
             yield name, self._examples(self._drifted, party, plans), self.corpus.named[party]
 
     def warn_of_gaps(self) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from fedquic_flower.features.examples import Examples, Layout, tabulate
 from fedquic_flower.traffic.mixing import Flows, random_starts
 from fedquic_flower.traffic.packets import Packets
-from fedquic_flower.traffic.variations import Variation
+from fedquic_flower.traffic.variations import Variation, Variety
 
 
 class Plan(NamedTuple):
@@ -42,7 +42,7 @@ def remixes(
     flows: Flows,
     party: np.ndarray,
     concurrencies: Sequence[float],
-    vary: float,
+    variety: Variety,
     rng: np.random.Generator,
     repeats: int = 1,
 ) -> list[Plan]:
@@ -50,7 +50,9 @@ def remixes(
     for concurrency in concurrencies:
         members, starts, _, _ = overlaid(flows, party, concurrency, repeats, rng)
         durations = flows.durations[party[members]]
-        variation = Variation(starts, durations, vary, rng) if vary and not plans else None
+        variation = (
+            Variation(starts, durations, variety, rng) if variety.vary and not plans else None
+        )
         plans.append(Plan(members, starts, concurrency, variation))
     return plans
 

@@ -71,6 +71,10 @@ def own_examples(folders: Sequence[Path], name: str, brief: Brief) -> Examples:
     party, labels, method = np.arange(len(flows)), flows.labels(), brief.method
     plans = links.as_recorded(flows, party, read.recording)
     plans += links.remixes(
-        flows, party, method.remixes, method.vary, generator(brief.seed, "links", name)
+        flows,
+        party,
+        method.remixes,
+        method.variety(brief.target),
+        generator(brief.seed, "links", name),
     )
     return links.examples_of(flows, party, labels, plans, brief.layout, brief.classes)
