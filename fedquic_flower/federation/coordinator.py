@@ -23,10 +23,12 @@ def as_sent(model: Model, brief: Brief) -> Model:
 
 
 def begin(server: Server, brief: Brief, given: Model | None) -> Progress:
-    """Step 0, unless a model is given."""
+    """Step 0, unless a model is given. Classes that are new to that have no weights yet."""
     features = brief.feature_set
     if given is None and (price := brief.method.selection.preselect) is not None:
         features = tuple(compress(features, cross_entropy.selected(server.search(price))))
+    if given is not None and not given.network.output_weight.any(axis=(0, 1)).all():
+        given = server.introduced(given)
     first = as_sent(given or server.first_model(features), brief)
     undecided = np.full(len(brief.feature_set), cross_entropy.UNDECIDED)
     return Progress(brief.run, first, first, first, np.zeros(0), undecided)

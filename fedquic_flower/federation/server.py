@@ -45,6 +45,12 @@ class Server:
         model = self._brief.model(network, self.scaling(features), features)
         return self.taught(model, method.server_steps * passes, method.server_rate, "first")
 
+    def introduced(self, model: Model) -> Model:
+        """Teach a model new classes, unless it would forget some that the server has no label of."""
+        if not np.isin(np.arange(len(model.classes)), self._taught.labels).all():
+            return model
+        return self.taught(model, self._method.server_steps, self._method.server_rate, "new")
+
     def taught(self, model: Model, steps: int, rate: float, occasion: object) -> Model:
         if not (steps and self.has_labels):
             return model

@@ -1,7 +1,8 @@
 """Turn raw columns into bins of about equal weight. Only the values' order matters, not units."""
 
 import numpy as np
-from numba import njit
+
+from fedquic_flower.compiling import compiled
 
 MAX_BINS = 255  # a code is one byte
 
@@ -17,7 +18,7 @@ def bin_columns(features: np.ndarray, bins: int) -> np.ndarray:
     return codes
 
 
-@njit(cache=True)
+@compiled
 def _encode(values: np.ndarray, ordered: np.ndarray, bins: int, codes: np.ndarray) -> None:
     rows = len(ordered)
     few_values = (ordered[1:] != ordered[:-1]).sum() < bins

@@ -5,10 +5,11 @@ function from masks (k x m, bool) to k values in bits, finite and never negative
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from numba import njit
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.selection.binning import bin_columns
 
 Information = Callable[[np.ndarray], np.ndarray]
@@ -40,7 +41,7 @@ def binned_information(
     return lambda masks: np.array([of_mask(mask) for mask in np.asarray(masks, bool)])
 
 
-@njit(cache=True)
+@compiled
 def _left_out_entropy(codes: np.ndarray, bins: int, shares: np.ndarray) -> float:
     rows, classes = shares.shape
     cell = np.zeros(rows, np.int64)
@@ -95,7 +96,7 @@ def gaussian_information(features: np.ndarray, targets: np.ndarray) -> Informati
     return lambda masks: _gaussian_bits(covariance, np.ascontiguousarray(masks, bool), rows)
 
 
-@njit(cache=True)
+@compiled
 def _gaussian_bits(covariance: np.ndarray, masks: np.ndarray, rows: int) -> np.ndarray:
     width = masks.shape[1]
     factor = np.zeros_like(covariance)
@@ -120,7 +121,7 @@ def _gaussian_bits(covariance: np.ndarray, masks: np.ndarray, rows: int) -> np.n
     return bits
 
 
-@njit(cache=True)
+@compiled
 def _residual_log_volume(
     covariance: np.ndarray,
     width: int,
@@ -142,7 +143,7 @@ def _residual_log_volume(
     return volume
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@partial(compiled, fastmath={"reassoc", "contract"})
 def _eliminate(
     covariance: np.ndarray, column: int, factor: np.ndarray, kept: np.ndarray, rank: int
 ) -> float:

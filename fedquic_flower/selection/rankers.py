@@ -8,8 +8,8 @@ the earlier column, and constant columns come last.
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from numba import njit
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.selection.binning import bin_columns
 
 PAIR_BINS = 10  # these rankings count pairs of features, so bins can be finer than for whole sets
@@ -106,7 +106,7 @@ class _Greedy:
             self.picked.append(int(scores.argmax()))
 
 
-@njit(cache=True)
+@compiled
 def _entropies(
     codes: np.ndarray,
     partner: np.ndarray,

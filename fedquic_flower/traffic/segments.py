@@ -1,15 +1,15 @@
 """Count a packet above the MTU, which GRO or TSO merged, as the segments that it stands for."""
 
 import numpy as np
-from numba import njit
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.traffic.packets import Packets, ReadCounts
 
 ETHERNET_HEADER = 14
 USUAL_HEADERS = 52  # IPv4 and TCP with timestamps, for when the real ones are not known
 
 
-@njit(cache=True)
+@compiled
 def segment_count(ip_length: int, headers: int, mtu: int) -> int:
     """Return how many segments carry the payload, if each repeats `headers` (< mtu) bytes."""
     if ip_length <= mtu:
@@ -17,7 +17,7 @@ def segment_count(ip_length: int, headers: int, mtu: int) -> int:
     return -((headers - ip_length) // (mtu - headers))
 
 
-@njit(cache=True)
+@compiled
 def segment_length(ip_length: int, headers: int, mtu: int, index: int) -> int:
     """Return the IP length of segment `index`: the MTU for all but the last."""
     return min(mtu, ip_length - index * (mtu - headers))
@@ -36,7 +36,7 @@ def split_merged(packets: Packets, mtu: int, counts: ReadCounts) -> Packets:
     return split
 
 
-@njit(cache=True)
+@compiled
 def _segments(lengths: np.ndarray, mtu: int) -> tuple[np.ndarray, np.ndarray]:
     total = 0
     for length in lengths:

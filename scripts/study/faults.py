@@ -31,6 +31,8 @@ def faulty_gateways(fault: str) -> Iterator[None]:
             super().__init__(name, examples, brief)
 
         def train(self, model: Model, number: int, soft: bool) -> tuple[np.ndarray | None, int]:
+            if fault == "silent":
+                return None, 0
             changes, count = super().train(model, number, soft)
             if changes is not None:
                 changes = changes * {"scaled": 100, "sign-flipped": -1}.get(fault, 1)

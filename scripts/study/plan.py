@@ -60,6 +60,7 @@ STAGES: list[tuple[str, dict[str, str]]] = [
             "soft labels at once": "method.named_rounds=0",
             "no refresh": "method.refresh_steps=0",
             "no momentum": "method.momentum=0",
+            "silent": "",
             "no screen": "method.screen=false",
             "lean, 3 rounds": "method=lean method.rounds=3",
             "lean, 12 rounds": "method=lean method.rounds=12 method.named_rounds=6",
