@@ -14,6 +14,14 @@ EXAMPLE = """fedquic federation init fed --address hub.example.org --gateways no
   fedquic federation gateway north --captures captures    # there, with fed/gateways/north
   fedquic federation run fed data.path=labelled target=quic"""
 
+_EXAMPLES = {
+    "init": "fed --address hub.example.org --gateways north south",
+    "gateway": "north --captures captures",
+    "enrol": "fed east",
+    "revoke": "fed east",
+    "run": "fed data.path=labelled target=quic",
+}
+
 Action = Callable[[argparse.Namespace], None]
 
 
@@ -24,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         name: str, action: Action, summary: str, folder: str = "the federation's folder"
     ) -> argparse.ArgumentParser:
         command = actions.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command.epilog = f"example: fedquic federation {name} {_EXAMPLES.get(name, 'fed')}"
         command.add_argument("folder", metavar="DIR", type=Path, help=folder)
         command.set_defaults(action=action)
         return command

@@ -27,7 +27,10 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="fedquic",
         description="Federated estimation of QUIC and service shares from packet sizes and times.",
-        epilog="`fedquic COMMAND --help` shows a command's options and an example.",
+        epilog="example:\n  fedquic train output_dir=demo\n"
+        "  fedquic shares demo/model.safetensors link.pcap\n\n"
+        "`fedquic COMMAND --help` shows a command's options and an example.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"fedquic {version('fedquic')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)

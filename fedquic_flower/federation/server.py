@@ -46,7 +46,7 @@ class Server:
         return self.taught(model, method.server_steps * passes, method.server_rate, "first")
 
     def introduced(self, model: Model) -> Model:
-        """Teach a model new classes, unless it would forget some that the server has no label of."""
+        """Teach a model new classes, unless it would forget some that the server lacks."""
         if not np.isin(np.arange(len(model.classes)), self._taught.labels).all():
             return model
         return self.taught(model, self._method.server_steps, self._method.server_rate, "new")

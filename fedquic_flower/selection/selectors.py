@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 
 from fedquic_flower.selection import cross_entropy, rankers
 from fedquic_flower.selection.binning import MAX_BINS, bin_columns
@@ -48,7 +49,8 @@ class _Selector(SelectorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Learn `support_`, the mask of the features to keep."""
         X, y = validate_data(self, X, y, multi_output=True, dtype=[np.float64, np.float32])
-        self.support_ = self._select(X, as_shares(y))
+        with threadpool_limits(1, "blas"):  # on matrices this small, threads only wait for others
+            self.support_ = self._select(X, as_shares(y))
         return self
 
     def _select(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:

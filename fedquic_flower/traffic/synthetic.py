@@ -34,7 +34,7 @@ _QUIC_PATHS = ((1392, 70, 75), (1294, 72, 78), (1412, 88, 95), (1242, 68, 72), (
 
 
 def _flow(service: _Service, quic: bool, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    seconds, pause, request, reply = service[:4] * rng.lognormal(0, _FLOW_SPREAD, 4)
+    seconds, pause, request, reply = np.array(service[:4]) * rng.lognormal(0, _FLOW_SPREAD, 4)
     full, header, ack = (_QUIC_PATHS if quic else _TCP_PATHS)[rng.integers(len(_TCP_PATHS))]
     spacing, round_trip = rng.lognormal(np.log([4e-4, 0.04]), 0.7)
     exchanges = max(2, round(seconds / pause))
