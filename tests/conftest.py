@@ -2,6 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from fedquic_flower.offline import stay_offline
+
+stay_offline()  # before any test imports Flower
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 

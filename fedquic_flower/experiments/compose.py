@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Sweep
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -17,6 +18,7 @@ from fedquic_flower.defaults import CONF_DIR
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.settings import Settings, check_settings
 
+_GROUPS = ("data", "method", "aggregator", "engine")
 _PATHS = ("data.path", "init_model", "output_dir", "cache_dir", "reading.names")
 
 
@@ -67,6 +69,14 @@ def parse_override(override: str) -> Any:
 def compose_settings(overrides: Sequence[str]) -> Settings:
     """Apply overrides such as "method=paper" to the defaults in conf/, and check the result."""
     keys = {parse_override(override).key_or_group for override in overrides}
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if (
+            equals
+            and key in _GROUPS
+            and not isinstance(parse_override(override).value(), str | Sweep)
+        ):
+            raise FedQuicError(f"{key} cannot be {value!r}: it names a file in conf/{key}/")
     try:
         values = _composed([_quoted(override) for override in overrides])
     except (HydraException, OmegaConfBaseException) as error:

@@ -20,7 +20,7 @@ from fedquic_flower.experiments.cache import digest
 from fedquic_flower.experiments.compose import compose_settings, settings_to_yaml
 from fedquic_flower.experiments.corpus import Corpus
 from fedquic_flower.experiments.datasets import paths_of
-from fedquic_flower.experiments.preparation import hand_out, prepare
+from fedquic_flower.experiments.preparation import hand_out, prepare, suited
 from fedquic_flower.experiments.report import write_report
 from fedquic_flower.experiments.scores import scores
 from fedquic_flower.experiments.summary import summary
@@ -28,7 +28,7 @@ from fedquic_flower.federation import engines
 from fedquic_flower.federation.aggregators import Aggregator
 from fedquic_flower.federation.brief import Brief
 from fedquic_flower.federation.coordinator import Coordinator, begin
-from fedquic_flower.federation.progress import Checkpoint
+from fedquic_flower.federation.progress import Checkpoint, Progress
 from fedquic_flower.federation.server import Server
 from fedquic_flower.federation.strategy import FedQuicStrategy
 from fedquic_flower.files import write_atomically
@@ -38,6 +38,7 @@ from fedquic_flower.settings import Settings
 from fedquic_flower.traffic.names import NameTable, load_names
 
 Say = Callable[[str], None]
+_FREE_ON_RESUMING = ("output_dir", "cache_dir", "engine", "federation", "gateways")
 
 
 def say_aloud(line: str) -> None:
@@ -45,14 +46,18 @@ def say_aloud(line: str) -> None:
 
 
 def output_folder(settings: Settings, root: str = "outputs") -> Path:
-    if settings.output_dir is not None:
-        folder = Path(settings.output_dir).expanduser().absolute()
+    """Make the folder, and find out now if it cannot be written to."""
+    folder = Path(root if settings.output_dir is None else settings.output_dir)
+    folder = folder.expanduser().absolute()
+    try:
         folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if folder.is_file() else error.strerror
+        raise FedQuicError(f"cannot write to {folder}: {cause}; set another output_dir") from error
+    if settings.output_dir is not None:
         return folder
-    Path(root).mkdir(exist_ok=True)
-    return Path(
-        tempfile.mkdtemp(prefix=f"{datetime.now():%Y-%m-%d_%H-%M-%S}_", dir=root)
-    ).absolute()
+    return Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y-%m-%d_%H-%M-%S}_", dir=folder))
 
 
 def name_table(settings: Settings, given: Model | None) -> NameTable:
@@ -62,13 +67,12 @@ def name_table(settings: Settings, given: Model | None) -> NameTable:
 
 
 class Run:
-    """Prepares the data when made. `serve` is the ServerApp's job, and `finish` writes the files."""
+    """Prepares the data when made. `serve` is the ServerApp's job; `finish` writes the files."""
 
     def __init__(
         self, settings: Settings, scratch: Path, say: Say, corpus: Corpus | None = None
     ) -> None:
         self._began, self._say, self.settings = time.monotonic(), say, settings
-        Aggregator(settings.aggregator)  # a bad one should fail now, not after the data is read
         self._given = read_initial_model(settings)
         names = name_table(settings, self._given)
         cache = Path(settings.cache_dir).expanduser() if settings.cache_dir else scratch
@@ -76,15 +80,14 @@ class Run:
         self.prepared = prepared = prepare(
             settings, names, cache, self._given.classes if self._given else (), corpus
         )
+        self.settings = settings = suited(settings, prepared)
         say(f"Data: {prepared.description}; {metrics_module.naming(settings)}")
         real = settings.data.name == "gateways"
         if not real:
             hand_out(prepared, settings, scratch)
         self.test, taught, held = map(prepared.part, ("test", "taught", "held"))
         self.folder = output_folder(settings)
-        same_run = replace(
-            settings, output_dir=None, cache_dir=None, engine=None, federation=None, gateways=None
-        )  # type: ignore[arg-type]
+        same_run = vars(settings) | dict.fromkeys(_FREE_ON_RESUMING)
         self._checkpoint = Checkpoint(
             self.folder / "checkpoint.safetensors", digest([same_run, prepared.key])
         )
@@ -119,27 +122,36 @@ class Run:
             for name, listed in (self.settings.data.gateway_paths or {}).items()
         ]
 
-    def serve(self, grid: Any, gateways: int) -> None:
+    def begin(self) -> Progress:
+        """Step 0, or the model that the run starts from."""
+        given = self._given and self._given.with_classes(self.brief.classes, self.brief.declines)
         with threadpool_limits(1, "blas"):
-            if self._resumed:
-                self._say(f"Resuming after round {self._resumed.round}")
-            elif self._given is None:
-                self._say("Step 0     training at the server")
-            given = self._given and self._given.with_classes(
-                self.brief.classes, self.brief.declines
-            )
-            self.progress = self._resumed or begin(self.server, self.brief, given)
+            return begin(self.server, self.brief, given)
+
+    def federate(
+        self, grid: Any, gateways: int, progress: Progress, say: Say, recorded: bool = False
+    ) -> None:
+        """Carry `progress` to the end. If `recorded`, each round is scored and checkpointed."""
+        with threadpool_limits(1, "blas"):
             coordinator = Coordinator(
                 self.server,
                 self.brief,
-                self.progress,
-                given is not None,
-                lambda model: scores(model, self.test),
+                progress,
+                self._given is not None,
+                lambda model: scores(model, self.test) if recorded else {},
             )
+            checkpoint = self._checkpoint if recorded else None
             FedQuicStrategy(
-                self.settings, self.brief, coordinator, self._checkpoint, gateways, self._say
+                self.settings, self.brief, coordinator, checkpoint, gateways, say
             ).start(grid)
-        self._gateways = gateways
+
+    def serve(self, grid: Any, gateways: int) -> None:
+        if self._resumed:
+            self._say(f"Resuming after round {self._resumed.round}")
+        elif self._given is None:
+            self._say("Step 0     training at the server")
+        self.progress, self._gateways = self._resumed or self.begin(), gateways
+        self.federate(grid, gateways, self.progress, self._say, recorded=True)
 
     def finish(self) -> dict[str, Any]:
         metrics = metrics_module.collect(
@@ -149,8 +161,8 @@ class Run:
         save_model(self.progress.best, self.folder / "model.safetensors")
         write_atomically(self.folder / "metrics.json", json.dumps(metrics, indent=1).encode())
         write_atomically(self.folder / "config.yaml", settings_to_yaml(self.settings).encode())
-        self._checkpoint.path.unlink()
         write_report(self.folder / "report.html", metrics)
+        self._checkpoint.path.unlink()
         self._say(f"\n{summary(metrics)}\nWritten to {self.folder}")
         return metrics
 
@@ -165,37 +177,43 @@ def _scratch(settings: Settings) -> Iterator[Path]:
         yield Path(folder)
 
 
+def _check_ahead(settings: Settings) -> None:
+    """What can fail without the data should fail before it is read, and before Ray starts."""
+    Aggregator(settings.aggregator)
+    read_initial_model(settings)
+    if settings.output_dir is not None and Path(settings.output_dir).expanduser().exists():
+        output_folder(settings)
+
+
 def train(settings: Settings, say: Say = say_aloud, corpus: Corpus | None = None) -> dict[str, Any]:
     """Run on the settings' engine, write the output folder, and return the metrics."""
     if settings.data.name == "gateways" and (
         settings.engine.name != "inline" or not settings.data.gateway_paths
     ):
         raise FedQuicError(
-            "data=gateways runs by `fedquic federation run`, or here with engine=inline and data.gateway_paths"
+            "data=gateways runs by `fedquic federation run`, "
+            "or here with engine=inline and data.gateway_paths"
         )
-    with _scratch(settings) as scratch:
+    _check_ahead(settings)
+    with _scratch(settings) as scratch, engines.started(settings.engine, settings.gateways) as go:
         run = Run(settings, scratch, say, corpus)
         nodes = run.node_configs(scratch)
-        if settings.engine.name == "inline":
-            engines.run_inline(lambda grid: run.serve(grid, len(nodes)), nodes)
-        else:
-            engines.run_over_ray(
-                lambda grid: run.serve(grid, len(nodes)), len(nodes), settings.engine
-            )
+        go(lambda grid: run.serve(grid, len(nodes)), nodes)
         return run.finish()
 
 
 def train_on_grid(grid: Any, overrides: list[str]) -> None:
     """The job of `flwr run`, on real gateways or on the nodes that Flower simulates."""
     settings = compose_settings(overrides)
+    _check_ahead(settings)
     if settings.data.name != "gateways":
         settings = replace(settings, gateways=engines.simulated_nodes(grid))
     with _scratch(settings) as scratch:
         run = Run(settings, scratch, say_aloud)
         if settings.data.name != "gateways" and len(run.prepared.gateways) != settings.gateways:
             raise FedQuicError(
-                f"the data has {len(run.prepared.gateways)} gateways and Flower gave {settings.gateways} "
-                "nodes; set num-supernodes to match"
+                f"the data has {len(run.prepared.gateways)} gateways and Flower gave "
+                f"{settings.gateways} nodes; set num-supernodes to match"
             )
         run.serve(grid, settings.gateways)
         run.finish()

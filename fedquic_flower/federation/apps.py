@@ -1,15 +1,29 @@
 """The two Flower apps. server_app.py gives the ServerApp its job, which lives a layer above."""
 
+import logging
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.federation.client import make_client_app
+from fedquic_flower.federation.ray_setup import enter_folder
 
 client_app = make_client_app()
+
+
+@contextmanager
+def quiet_flower(least_level: int) -> Iterator[None]:
+    flower = logging.getLogger("flwr")
+    level = flower.level
+    flower.setLevel(max(level, least_level))
+    try:
+        yield
+    finally:
+        flower.setLevel(level)
 
 
 def make_server_app(job: Callable[[Grid, list[str]], object]) -> ServerApp:
@@ -19,7 +33,9 @@ def make_server_app(job: Callable[[Grid, list[str]], object]) -> ServerApp:
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         try:
-            job(grid, shlex.split(str(context.run_config.get("overrides", ""))))
+            enter_folder(str(context.run_config.get("folder", "")))
+            with quiet_flower(logging.ERROR):
+                job(grid, shlex.split(str(context.run_config.get("overrides", ""))))
         except (FedQuicError, OSError) as error:
             if context.run_config:  # otherwise the caller is in this process, and prints it
                 print(f"fedquic: error: {error}", flush=True)

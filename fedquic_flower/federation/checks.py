@@ -7,6 +7,7 @@ from fedquic_flower.federation.parcels import Parcel
 MAX_ROWS = 100_000_000
 _MAX_SQUARED_ERROR = 2.001  # between two vectors of shares
 _MAX_CHANGE = 1e4
+_LONGEST_NAME = 64
 
 
 def fault_in(reply: Parcel, expected: Parcel) -> str | None:
@@ -14,11 +15,16 @@ def fault_in(reply: Parcel, expected: Parcel) -> str | None:
 
     A gateway with nothing to learn from sends a count of 0 and only its errors.
     """
-    count = reply.get("count")
-    if type(count) is not int or not 0 <= count <= MAX_ROWS:
+    count, claimed = reply.get("count"), reply.get("name", "")
+    if not _is_count(count):
         return "its count of rows is missing, negative or absurd"
+    if not _is_count(reply.get("named", 0)):
+        return "its count of named flows is negative or absurd"
+    if not isinstance(claimed, str) or len(claimed) > _LONGEST_NAME:
+        return "it gave no usable name"
     arrays = {name: value for name, value in reply.items() if isinstance(value, np.ndarray)}
-    if arrays.keys() != (expected.keys() if count else expected.keys() & {"errors"}):
+    wanted = expected.keys() if count else expected.keys() & {"errors"}
+    if arrays.keys() != wanted or reply.keys() - wanted - {"count", "named", "name"}:
         return "its reply has the wrong keys"
     for name, array in arrays.items():
         like = np.asarray(expected[name])
@@ -33,6 +39,10 @@ def fault_in(reply: Parcel, expected: Parcel) -> str | None:
         if name.startswith("changes") and np.abs(array).max() > _MAX_CHANGE:
             return f"its {name} are absurdly large"
     return None
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value <= MAX_ROWS
 
 
 def _possible(squares: np.ndarray, windows: np.ndarray) -> bool:

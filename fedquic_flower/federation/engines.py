@@ -3,79 +3,109 @@
 import logging
 import os
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid
 
 from fedquic_flower.errors import FedQuicError
-from fedquic_flower.federation.apps import client_app, make_server_app
+from fedquic_flower.federation.apps import client_app, make_server_app, quiet_flower
 from fedquic_flower.federation.inline import InlineGrid
+from fedquic_flower.federation.ray_setup import confine_ray, short_temp_folder
 from fedquic_flower.settings import Engine
 
 Job = Callable[[Grid], object]
+Runner = Callable[[Job, list[dict[str, Any]]], None]  # takes a config for each node
 _REGISTERING_SECONDS = 60
-
-
-@contextmanager
-def _quiet_flower() -> Iterator[None]:
-    flower = logging.getLogger("flwr")
-    level = flower.level
-    flower.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        flower.setLevel(level)
+_QUIET_RAY: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
 def run_inline(job: Job, node_configs: list[dict[str, Any]]) -> None:
-    with _quiet_flower():
+    with quiet_flower(logging.CRITICAL):
         grid = InlineGrid(client_app, node_configs)
         make_server_app(lambda grid, _: job(grid))(grid, Context(1, 0, {}, RecordDict(), {}))
 
 
-def _start_ray(engine: Engine, cpus: int) -> None:
-    # Ray reads this on import: without it, it would listen on the machine's outward address.
-    if engine.address is None:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    import ray
-
-    quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-    if engine.address is not None:
-        try:
-            ray.init(engine.address, **quiet)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise FedQuicError(
-                f"cannot reach the Ray cluster at {engine.address}: {error}"
-            ) from error
+@contextmanager
+def started(engine: Engine, gateways: int) -> Iterator[Runner]:
+    """Give what runs one job on the engine. Ray starts in the background, and ends on exit."""
+    if engine.name == "inline":
+        yield run_inline
         return
-    # Ray asks the cloud providers' metadata addresses where it is, unless ~ holds this file.
-    home = Path(tempfile.gettempdir(), f"fedquic-ray-home-{os.getuid()}")
-    home.mkdir(mode=0o700, exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with patch.dict(os.environ, HOME=str(home)):
-        ray.init(
-            "local", num_cpus=cpus, include_dashboard=False, object_store_memory=1 << 28, **quiet
-        )
+    with quiet_flower(logging.CRITICAL), ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        confine_ray(engine.address or None)
+        import ray
+
+        options = _QUIET_RAY | {"address": engine.address or "local"}
+        if options["address"] == "local":
+            temp = tempfile.TemporaryDirectory(
+                prefix="fedquic-", dir=short_temp_folder(), ignore_cleanup_errors=True
+            )
+            options |= {
+                "num_cpus": min(gateways, len(os.sched_getaffinity(0))),
+                "include_dashboard": False,
+                "object_store_memory": 1 << 28,
+                "_temp_dir": stack.enter_context(temp),
+            }
+        # Ray's processes die with the thread that started them, so one thread does it all.
+        background = stack.enter_context(ThreadPoolExecutor(1))
+        stack.callback(background.submit, ray.shutdown)
+        yield partial(_run_over_ray, background, background.submit(ray.init, **options))
 
 
-def run_over_ray(job: Job, nodes: int, engine: Engine) -> None:
-    with _quiet_flower(), warnings.catch_warnings(action="ignore"):
-        _start_ray(engine, min(nodes, len(os.sched_getaffinity(0))))
-        from flwr.simulation import run_simulation
+def _run_over_ray(
+    background: ThreadPoolExecutor, start: Future[Any], job: Job, node_configs: list[dict[str, Any]]
+) -> None:
+    """The ServerApp lends its grid to this thread, where Ctrl-C can interrupt the job."""
+    from flwr.simulation import run_simulation
 
-        run_simulation(
-            make_server_app(lambda grid, _: job(grid)),
+    if error := start.exception():
+        raise FedQuicError(f"cannot start Ray, or join its cluster: {error}") from error
+    lent: Future[Grid] = Future()
+    finished = threading.Event()
+
+    def lend(grid: Grid, _: list[str]) -> None:
+        lent.set_result(grid)
+        finished.wait()
+
+    try:
+        simulation: Future[Any] = background.submit(
+            run_simulation,
+            make_server_app(lend),
             client_app,
-            nodes,
+            len(node_configs),
             backend_config={"client_resources": {"num_cpus": 1, "num_gpus": 0}},
         )
+        wait([lent, simulation], return_when=FIRST_COMPLETED)
+        if simulation.done():
+            simulation.result()
+        job(_watched(lent.result(), simulation))
+    finally:
+        finished.set()
+
+
+def _watched(grid: Grid, simulation: Future[Any]) -> Grid:
+    """If the simulation crashes, say so at once instead of waiting for its nodes' replies."""
+    pull = grid.pull_messages
+
+    def pull_while_alive(message_ids: Any) -> Any:
+        if simulation.done():
+            cause: BaseException | None = simulation.exception()
+            while cause and cause.__cause__:
+                cause = cause.__cause__
+            raise FedQuicError(f"Flower's simulation ended early: {cause}")
+        return pull(message_ids)
+
+    vars(grid)["pull_messages"] = pull_while_alive
+    return grid
 
 
 def simulated_nodes(grid: Grid) -> int:

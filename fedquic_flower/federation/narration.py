@@ -3,11 +3,18 @@
 from fedquic_flower.federation.progress import Progress
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def delivery(gateways: int) -> str:
+    return f"{counted(gateways, 'gateway')} {'has' if gateways == 1 else 'have'} the final model"
+
+
 def selection_round(progress: Progress) -> str:
     last = progress.selection_rounds[-1]
-    line = (
-        f"Steps 1-3  selection round {len(progress.selection_rounds)}: {last['gateways']} gateways"
-    )
+    line = f"Steps 1-3  selection round {len(progress.selection_rounds)}: "
+    line += counted(last["gateways"], "gateway")
     line += f", {last['selected']} of {len(progress.probabilities)} features"
     return line + (", settled" if last["settled"] else "")
 
@@ -23,7 +30,8 @@ def model_round(progress: Progress) -> str:
         return f"           the model of round {progress.best_round} has the wanted error"
     if last["change"] is None:
         return f"Steps 4-5  round {last['round']}: no gateway had anything to learn from"
-    line = f"Steps 4-5  round {last['round']}: {last['gateways']} gateways, {last['rows']:,} rows"
+    line = f"Steps 4-5  round {last['round']}: {counted(last['gateways'], 'gateway')}"
+    line += f", {counted(last['rows'], 'row')}"
     line += f", weights changed {last['change']:.1%}"
     if last["screened_out"]:
         line += f"; harmful updates left out: {', '.join(last['screened_out'])}"
@@ -33,4 +41,6 @@ def model_round(progress: Progress) -> str:
 def verdict(progress: Progress) -> str:
     if progress.best_version == 0:
         return "Step 5     the guard keeps the first model: no merged one was shown to be as good"
+    if progress.best_round == 0:
+        return "Step 5     the guard keeps the server's model on the selected features"
     return f"Step 5     the guard keeps the model of round {progress.best_round}"

@@ -51,7 +51,7 @@ def feature_names(numbers: object, brief: Brief) -> tuple[str, ...]:
 
 
 def upload(examples: Examples, per_flow: bool) -> Parcel:
-    """Centralised regression's message. A model of links needs each window's features and shares."""
+    """Centralised regression's message. A model of links needs windows' features and shares."""
     if per_flow:
         return dict(vars(examples))
     shares = examples.to_link(

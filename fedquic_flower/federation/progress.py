@@ -38,6 +38,7 @@ class Progress:
     selection_rounds: list[dict[str, Any]] = field(default_factory=list)
     costs: dict[str, dict[str, Any]] = field(default_factory=dict)
     absences: list[dict[str, str]] = field(default_factory=list)
+    aggregator: dict[str, np.ndarray] = field(default_factory=dict)  # what it remembers
 
     def reports(self, model: str, for_score: bool = False) -> dict[str, np.ndarray]:
         parties = self.errors.get(model, {})
@@ -54,6 +55,8 @@ class Checkpoint:
         for name, value in vars(progress).items():
             if isinstance(value, Model):
                 arrays[f"model:{name}"] = np.frombuffer(model_to_bytes(value), np.uint8)
+            elif name == "aggregator":
+                arrays |= {f"aggregator:{key}": array for key, array in value.items()}
             elif isinstance(value, np.ndarray):
                 arrays[name] = value
             else:
@@ -76,13 +79,18 @@ class Checkpoint:
                 raise FedQuicError(f"{self.path}: written by a newer FedQUIC; {advice}")
             if metadata["recipe"] != self.recipe:
                 raise FedQuicError(
-                    f"{self.path}: belongs to an unfinished run with other settings or data; {advice}"
+                    f"{self.path}: belongs to an unfinished run with other settings or data; "
+                    + advice
                 )
             values = json.loads(metadata["notes"])
             for name, array in arrays.items():
-                is_model = name.startswith("model:")
-                value = model_from_bytes(array.tobytes(), str(self.path)) if is_model else array
-                values[name.removeprefix("model:")] = value
+                kind, _, key = name.partition(":")
+                if kind == "model":
+                    values[key] = model_from_bytes(array.tobytes(), str(self.path))
+                elif kind == "aggregator":
+                    values.setdefault(kind, {})[key] = array
+                else:
+                    values[name] = array
             return Progress(**values)
         except (SafetensorError, ValueError, TypeError, KeyError) as error:
             raise FedQuicError(f"{self.path}: the checkpoint is damaged; {advice}") from error

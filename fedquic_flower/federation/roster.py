@@ -72,7 +72,8 @@ class Roster:
             if waited > self.settings.join_seconds:
                 raise FedQuicError(
                     f"too few gateways: {present} connected within {self.settings.join_seconds:g} "
-                    f"s (federation.join_seconds), and the quorum is {self.quorum} of {self.expected}"
+                    "s (federation.join_seconds), "
+                    f"and the quorum is {self.quorum} of {self.expected}"
                 )
             time.sleep(_SLOW_POLL)
 
@@ -107,7 +108,8 @@ class Roster:
         while waiting and (waited := time.monotonic() - began) < deadline:
             for reply in self.grid.pull_messages(list(waiting)):
                 # A dead node's error comes from the SuperLink, so the sender does not tell.
-                node = waiting.pop(reply.metadata.reply_to_message_id)
+                if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) is None:
+                    continue
                 if not reply.has_error():
                     replies.append(reply)
                 elif reply.error.reason == NO_STATE and self._holds.pop(node, None):
@@ -124,7 +126,7 @@ class Roster:
     def accept(self, replies: Iterable[Message], expected: Parcel | None) -> dict[str, Parcel]:
         """Check the replies, and return the sound ones by gateway name, in that order."""
         accepted: dict[str, Parcel] = {}
-        for reply in replies:
+        for reply in sorted(replies, key=lambda reply: self.name_of(reply.metadata.src_node_id)):
             node = reply.metadata.src_node_id
             request = self._requests[node]
             try:

@@ -45,20 +45,20 @@ class FedQuicStrategy(Strategy):
         settings: Settings,
         brief: Brief,
         coordinator: Coordinator,
-        checkpoint: Checkpoint,
+        checkpoint: Checkpoint | None,
         gateways: int,
         say: Callable[[str], None],
     ) -> None:
         self._settings, self._brief, self._coordinator = settings, brief, coordinator
         self._progress, self._checkpoint = coordinator.progress, checkpoint
         self._gateways, self._say = gateways, say
-        self._aggregator = Aggregator(settings.aggregator)
+        self._aggregator = Aggregator(settings.aggregator, self._progress.aggregator)
 
     def summary(self) -> None:
         method = self._settings.method
-        self._say(
-            f"Method {method.name}, {self._gateways} gateways, at most {method.rounds} rounds"
-        )
+        gateways = narration.counted(self._gateways, "gateway")
+        rounds = narration.counted(method.rounds, "round")
+        self._say(f"Method {method.name}, {gateways}, at most {rounds}")
 
     def start(self, grid: Grid) -> Result:  # type: ignore[override]
         """Run from where the coordinator stands to the end. Settings give what the base takes."""
@@ -69,7 +69,7 @@ class FedQuicStrategy(Strategy):
         )
         self.summary()
         self._join()
-        if self._settings.procedure == "cr":
+        if self._settings.procedure == "cr" and progress.stop is None:
             self._centralise()
         while progress.stop is None:
             if self._settings.procedure == "rfr" and self._coordinator.selection_due:
@@ -148,7 +148,7 @@ class FedQuicStrategy(Strategy):
             joined = roster.accept(roster.exchange(asked), {})
             if roster.has_quorum(joined):
                 self._coordinator.hear_of_names(joined)
-                return self._say(f"{len(joined)} gateways joined")
+                return self._say(f"{narration.counted(len(joined), 'gateway')} joined")
 
     def _select(self, grid: Grid) -> None:
         progress = self._progress
@@ -174,7 +174,7 @@ class FedQuicStrategy(Strategy):
         replies = roster.exchange(self._address(messages.DELIVER, request, roster.nodes()))
         delivered = roster.accept(replies, _ERRORS)
         self._coordinator.hear_of_best(delivered)
-        self._say(f"{len(delivered)} gateways have the final model")
+        self._say(narration.delivery(len(delivered)))
 
     def _heard(self, replies: Iterable[Message], expected: Parcel) -> dict[str, Parcel] | None:
         """The sound replies, once the guard has read their errors; None without a quorum."""
@@ -204,4 +204,6 @@ class FedQuicStrategy(Strategy):
 
     def _save(self) -> None:
         self._progress.costs = {kind: asdict(cost) for kind, cost in self._roster.costs.items()}
-        self._checkpoint.save(self._progress)
+        self._progress.aggregator = self._aggregator.memory()
+        if self._checkpoint:
+            self._checkpoint.save(self._progress)

@@ -75,11 +75,12 @@ def load_model(path: str | Path) -> Model:
     """Read a model file. One that is damaged, or of a newer format, raises FedQuicError."""
     try:
         with Path(path).open("rb") as file:
-            if Path(path).stat().st_size > MAX_FILE_BYTES:
-                raise FedQuicError(f"{path}: not a FedQUIC model file: it is too large to be one")
-            return model_from_bytes(file.read(), str(path))
+            content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise FedQuicError(f"{path}: cannot read the model: {error.strerror}") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise FedQuicError(f"{path}: not a FedQUIC model file: it is too large to be one")
+    return model_from_bytes(content, str(path))
 
 
 def _check(model: Model, arrays: dict[str, np.ndarray]) -> None:

@@ -30,9 +30,6 @@ class Scaling:
         scaled /= self.scale
         return np.clip(scaled, -INPUT_LIMIT, INPUT_LIMIT, out=scaled)
 
-    def __getitem__(self, columns: np.ndarray) -> "Scaling":
-        return Scaling(self.mean[columns], self.scale[columns])
-
 
 @dataclass(frozen=True)
 class Network:

@@ -1,0 +1,42 @@
+import itertools
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+from federating import TINY, WatchedGrid
+
+from fedquic_flower.experiments.compose import compose_settings
+from fedquic_flower.experiments.run import train
+from fedquic_flower.federation import engines
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return [*TINY, f"cache_dir={tmp_path_factory.mktemp('cache')}"]
+
+
+@pytest.fixture(scope="session")
+def run(tiny, tmp_path_factory):
+    """Train in process, on a WatchedGrid or a subclass of it."""
+    root, numbers = tmp_path_factory.mktemp("runs"), itertools.count()
+
+    def run(*overrides, grid=WatchedGrid, folder=None, base=tiny):
+        done = SimpleNamespace(folder=folder or root / str(next(numbers)), lines=[])
+
+        def make_grid(*arguments):
+            done.grid = grid(*arguments)
+            return done.grid
+
+        words = [*base, "engine=inline", f"output_dir={done.folder}", *overrides]
+        with patch.object(engines, "InlineGrid", make_grid):
+            done.metrics = train(compose_settings(words), done.lines.append)
+        done.absent = {absence["gateway"] for absence in done.metrics["absences"]}
+        done.trained_by = [entry["gateways"] for entry in done.metrics["history"][1:]]
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def plain(run):
+    return run()

@@ -1,0 +1,161 @@
+"""Whole runs in process: their settings, stop rules, files and bytes, and that they learn."""
+
+import json
+import sys
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import yaml
+from federating import WatchedGrid, same_models, serialised
+
+from fedquic_flower.cli.main import main
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.experiments.run import train
+from fedquic_flower.features.examples import Examples
+from fedquic_flower.federation import engines, messages
+from fedquic_flower.federation.brief import Brief
+from fedquic_flower.federation.sites import SimulatedSite
+from fedquic_flower.model.file import load_model
+from fedquic_flower.settings import check_settings
+from fedquic_flower.traffic.packets import NO_LABEL
+
+
+def test_the_written_settings_repeat_the_run(plain, tmp_path):
+    assert json.loads((plain.folder / "metrics.json").read_text())["score"] > 0
+    written = yaml.safe_load((plain.folder / "config.yaml").read_text())
+    train(check_settings(written | {"output_dir": str(tmp_path)}), print)
+    assert same_models(tmp_path, plain.folder)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason", "rounds"),
+    [
+        ("method.rounds=3", "round limit", 3),
+        ("method.rounds=0", "round limit", 0),
+        ("method.min_change=1", "weight change", 1),
+        ("method.wanted_error=0.9", "wanted error", 0),
+        ("procedure=cr", "centralised", 1),
+    ],
+)
+def test_the_stop_rule_is_recorded(run, settings, reason, rounds):
+    done = run(settings)
+    assert (done.metrics["stop"]["reason"], done.metrics["stop"]["round"]) == (reason, rounds)
+    assert f"ended by {reason}" in done.lines[-1]
+
+
+@pytest.mark.parametrize("name", ["fedavgm", "fedadam", "trimmed_mean"])
+def test_each_aggregator_has_its_effect(run, plain, name):
+    assert not same_models(run(f"aggregator={name}").folder, plain.folder)
+
+
+def test_a_users_aggregator_is_found_in_the_working_folder(run, tmp_path, monkeypatch):
+    (tmp_path / "my_aggregators.py").write_text(
+        "from flwr.serverapp.strategy import FedAvg\n"
+        "class Still(FedAvg):\n"
+        "    def aggregate_train(self, server_round, replies): return None, None\n"
+        "class Broken(FedAvg):\n"
+        "    def aggregate_train(self, server_round, replies): return 1 / 0\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    still = run("aggregator._target_=my_aggregators.Still", "method.refresh_steps=0")
+    assert [entry["change"] for entry in still.metrics["history"][1:]] == [0, 0]
+    with pytest.raises(FedQuicError, match=r"Broken failed: ZeroDivisionError"):
+        run("aggregator._target_=my_aggregators.Broken")
+
+
+def test_fraction_and_dropout_thin_the_rounds(run):
+    assert run("federation.fraction=0.5", "method.screen=false").trained_by == [2, 2]
+    thinned = run("federation.dropout=0.5", "method.rounds=8", "method.screen=false")
+    assert 8 <= sum(thinned.trained_by) <= 24 and not thinned.absent
+
+
+def test_one_gateway_and_the_quic_target(run):
+    done = run("gateways=1", "target=quic")
+    assert done.trained_by == [1, 1] and "1 gateway joined" in done.lines
+    assert len(load_model(done.folder / "model.safetensors").classes) == 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [
+        ("method.round=3", "did you mean method.rounds"),
+        ("+colour=red", "no setting named colour"),
+        ("method=best", "method cannot be 'best'"),
+        ("gateways=0", "gateways cannot be 0"),
+        ("gateways=5,10", "add -m"),
+        ("method.merge=nan", "method.merge"),
+        ("federation.dropout=1", "federation.dropout"),
+        ("rounds", "'rounds'"),
+        ("method=", "method"),
+        ("~seed", "seed"),
+        ("data=null", "data"),
+        ("seed=${nowhere}", "nowhere"),
+        ("aggregator=trimmed_mean aggregator.beta=0.9", "aggregator.beta"),
+        ("aggregator._target_=no.such.Class", "no.such.Class"),
+        ("aggregator._target_=builtins.dict", "is no flwr"),
+        ("+aggregator.colour=1", "colour"),
+        ("init_model=nowhere.safetensors", "nowhere.safetensors"),
+        (f"output_dir={__file__}", "it is a file"),
+        ("output_dir=/proc", "cannot write to /proc"),
+    ],
+)
+def test_a_bad_setting_is_named_before_ray_starts(setting, named, capsys):
+    with patch.object(engines, "started", side_effect=AssertionError):
+        assert main(["train", *setting.split()]) == 1
+    assert named in capsys.readouterr().err
+
+
+def test_if_every_gateway_fails_their_error_is_shown(tiny, tmp_path, capsys):
+    with patch.object(SimulatedSite, "examples", side_effect=OSError("the disk is on fire")):
+        assert main(["train", *tiny, "engine=inline", f"output_dir={tmp_path}"]) == 1
+    assert "the disk is on fire" in capsys.readouterr().err.splitlines()[-1]
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_payload_is_what_the_model_size_says(run):
+    done = run("procedure=fr", "method.screen=false")
+    assert done.trained_by == [4, 4]
+    features, classes = len(done.metrics["features"]), len(done.metrics["classes"])
+    weights = 4 * ((features + 1) * 8 + 2 * (8 + 1) * classes)
+    # Feature numbers and scaling go once. Then: the round and a switch; a count and 8 error sums.
+    sent = messages.from_records(done.grid.sent[4].content)
+    once, down, up = sent["features"].nbytes + 2 * 2 * features, weights + 16, weights + 8 + 32
+    delivery = weights + 8 + 32
+    assert done.metrics["payload_bytes"] == 4 * (once + 2 * (down + up) + delivery)
+
+
+def test_the_wire_bytes_are_the_serialised_messages(plain):
+    total = sum(len(serialised(message)) for message in plain.grid.sent + plain.grid.received)
+    # A message is given its id, of a few digits here, after it has been counted.
+    assert plain.metrics["wire_bytes"] == pytest.approx(total, rel=0.002)
+    assert plain.metrics["wire_bytes"] > plain.metrics["payload_bytes"]
+
+
+def test_simulated_gateways_are_handed_no_true_labels(run):
+    seen = []
+
+    class Prying(WatchedGrid):
+        def answer(self, message, gateway, kind):
+            if kind == messages.JOIN:
+                brief = Brief.from_json(message.content["values"]["brief"])
+                site = SimulatedSite.of(brief, gateway)
+                seen.extend(map(Examples.load, site.folder.glob("*.examples")))
+            return super().answer(message, gateway, kind)
+
+    run("data.named_share=0", grid=Prying)
+    assert len(seen) == 16
+    assert all(len(e.labels) and np.all(e.labels == NO_LABEL) and not e.truth.any() for e in seen)
+
+
+@pytest.mark.parametrize("method", ["method=paper method.named=true", "method=standard"])
+def test_labels_at_the_gateways_clearly_beat_step_0(run, method):
+    shorter = ["data.flows=600", "gateways=4", "method.server_steps=600", "method.rounds=8"]
+    if "standard" in method:
+        shorter += ["method.remixes=[3]", "method.selection.rounds=1"]
+    metrics = run(
+        *method.split(), "data.server_flows=5", "data.named_share=1", base=shorter
+    ).metrics
+    assert metrics["score"] < 0.85 * metrics["step0_score"]
+    assert metrics["step0_score"] < metrics["constant_score"]

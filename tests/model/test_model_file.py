@@ -1,0 +1,79 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from make_models import size_model
+
+from fedquic_flower.errors import FedQuicError
+from fedquic_flower.federation.progress import Checkpoint
+from fedquic_flower.model.file import load_model, model_from_bytes, model_to_bytes, read_metadata
+
+# Made from synthetic traffic. Every release must open these, so never make them again.
+FORMAT_1 = Path(__file__).parent / "format1"
+
+
+def estimates(model):
+    rows = np.linspace(0, 1, 3 * len(model.features), dtype="f4").reshape(-1, 3).T ** 3
+    return np.array([model.estimate(rows, blind) for blind in (False, True)])
+
+
+def test_files_of_format_1_give_the_estimates_that_they_always_gave():
+    expected = json.loads((FORMAT_1 / "estimates.json").read_text())
+    model = load_model(FORMAT_1 / "model.safetensors")
+    np.testing.assert_allclose(estimates(model), expected["model"], atol=1e-5)
+    progress = Checkpoint(FORMAT_1 / "checkpoint.safetensors", "format 1").load()
+    np.testing.assert_allclose(estimates(progress.working), expected["checkpoint"], atol=1e-5)
+    assert (progress.round, progress.stop) == (1, None)
+
+
+def test_a_model_comes_back_as_it_was_saved(tmp_path):
+    changes = {"classes": ("vidéo", "chat"), "names": {"chat": ["a.example"]}, "window": 0.5}
+    model = load_model(size_model(tmp_path / "model", **changes))
+    assert {name: getattr(model, name) for name in changes} == changes
+    assert np.array_equal(estimates(model), estimates(size_model()))
+
+
+def test_every_truncation_is_refused_and_no_flipped_bit_changes_the_model():
+    model = size_model()
+    content = model_to_bytes(model)
+    for place in range(len(content)):
+        with pytest.raises(FedQuicError, match="the file: damaged"):
+            model_from_bytes(content[:place], "the file")
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << place % 8
+        try:
+            read = model_from_bytes(bytes(flipped), "the file")
+        except FedQuicError:
+            continue
+        assert read.classes == model.classes
+        assert np.array_equal(estimates(read), estimates(model))
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    content = model_to_bytes(size_model())
+    metadata = read_metadata(content) | {"format_version": "2"}
+    safetensors.numpy.save_file(safetensors.numpy.load(content), tmp_path / "new", metadata)
+    with pytest.raises(FedQuicError, match=r"format version 2.*upgrade"):
+        load_model(tmp_path / "new")
+    with pytest.raises(FedQuicError, match="newer FedQUIC"):
+        Checkpoint(tmp_path / "new", "").load()
+
+
+def test_other_files_are_refused_by_name(tmp_path):
+    safetensors.numpy.save_file({"weight": np.zeros(3)}, tmp_path / "foreign")
+    (tmp_path / "text").write_text("time,length\n")
+    for path in (tmp_path / "foreign", tmp_path / "text", tmp_path / "missing", tmp_path):
+        with pytest.raises(FedQuicError, match=str(path)):
+            load_model(path)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"features": ("a", "b", "c")}, {"target": "tcp"}, {"window": 0.0}, {"classes": ("one",)}],
+)
+def test_a_model_that_cannot_be_applied_is_refused(changes):
+    model = size_model()
+    with pytest.raises(FedQuicError, match="damaged"):
+        model_from_bytes(model_to_bytes(type(model)(**vars(model) | changes)), "the file")
