@@ -44,7 +44,7 @@ def started(engine: Engine, gateways: int) -> Iterator[Runner]:
         confine_ray(engine.address or None)
         import ray
 
-        options = _QUIET_RAY | {"address": engine.address or "local"}
+        options: dict[str, Any] = _QUIET_RAY | {"address": engine.address or "local"}
         if options["address"] == "local":
             temp = tempfile.TemporaryDirectory(
                 prefix="fedquic-", dir=short_temp_folder(), ignore_cleanup_errors=True

@@ -108,11 +108,13 @@ class Roster:
         while waiting and (waited := time.monotonic() - began) < deadline:
             for reply in self.grid.pull_messages(list(waiting)):
                 # A dead node's error comes from the SuperLink, so the sender does not tell.
-                if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) is None:
+                if reply.metadata.reply_to_message_id not in waiting:
                     continue
+                node = waiting.pop(reply.metadata.reply_to_message_id)
                 if not reply.has_error():
                     replies.append(reply)
-                elif reply.error.reason == NO_STATE and self._holds.pop(node, None):
+                elif reply.error.reason == NO_STATE and node in self._holds:
+                    del self._holds[node]
                     again = self.address(kind, self._requests[node].parcel, [node], deadline)
                     waiting |= self._push(again)
                 else:
