@@ -1,6 +1,6 @@
 """A run's settings and their legal ranges. conf/ holds the defaults, and explains each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
@@ -177,4 +177,6 @@ def check_settings(values: Any) -> Settings:
     only = {"ucdavis": "service", "requet": "quic"}.get(data.name)
     if only and settings.target != only:
         raise FedQuicError(f"data={data.name} has labels only for target={only}")
+    if data.named_share == 1:  # the all-labels baseline, of whichever method
+        return replace(settings, method=replace(settings.method, named=True))
     return settings

@@ -14,13 +14,14 @@ method:
   server_rate: 0.02
   named: false
   pooled: false
+  soft_weight: 0.1
   selection:
-    information: binned
-    price: 0.001
+    price: 0.005
     steps: 10
     masks: 50
     rounds: 12
     every: 1
+  local_rate: 0.025
   merge: 0.5
   momentum: 0.0
   refresh_steps: 0

@@ -20,7 +20,7 @@ method:
   named: true           # flows that a handshake names get hard labels
   pooled: true          # soft labels are pooled over each flow
   confidence: 0.8       # the least at which a pooled label is used
-  soft_weight: 0.3      # of such a flow, beside a named one
+  soft_weight: 0.3      # of such a flow, beside a named one; if not pooled, of the local rate
   named_rounds: 6       # where flows are named, the first rounds learn from them alone
 
   # Steps 2 and 3

@@ -177,7 +177,7 @@ class Coordinator:
         features = tuple(compress(self._brief.feature_set, chosen))
         if features != model.features:
             model = model.with_features(features, self.server.scaling(features))
-            if not self._adapting:
+            if not self._adapting and progress.round == 0:  # later, it would undo what was learnt
                 model = self.server.taught(
                     model, method.server_steps // 2, method.server_rate, "refit"
                 )

@@ -23,6 +23,7 @@ class Gateway:
         # The guard chooses between models, so a score needs flows that it has not read.
         place = self._rng("held out").random(len(examples.labels))
         named = (examples.labels != NO_LABEL) & (self._method.named or brief.scored_at_gateways)
+        self._named_part = named.mean() if named.size and self._method.named else 0.0
         self._guarding = named & (place < self._method.held_out)
         self._scoring = named & (place > 1 - _SCORED_PART) & brief.scored_at_gateways
 
@@ -56,6 +57,9 @@ class Gateway:
             return None, 0
         steps = math.ceil(self._rows * method.local_epochs / method.batch_size)
         rate, rng = method.rate_in(number), self._rng("train", number)
+        if not method.pooled:
+            # The model's own outputs hold no news, and Adam's steps on them are a random walk.
+            rate *= max(method.soft_weight, self._named_part)
         local = trained(model, lessons, self.examples, method, steps, rate, rng)
         return local.network.vector() - model.network.vector(), math.ceil(lessons.weights.sum())
 

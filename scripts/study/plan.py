@@ -4,7 +4,7 @@ ALL_LABELS = "data.named_share=1"
 PAPER_NAMED = "method=paper method.named=true"
 PAPER_WIDE = (
     "method.features=histograms method.server_steps=2500 method.server_rate=0.003 "
-    "method.selection.information=gaussian method.selection.price=0.0004 "
+    "method.local_rate=0.003 method.selection.price=0.0004 "
     "method.selection.rounds=2 method.selection.masks=40 method.selection.every=null"
 )
 DRIFT = "data.drift=google-search data.named_share=0.2"
@@ -37,7 +37,7 @@ STAGES: list[tuple[str, dict[str, str]]] = [
             "lean": "method=lean",
             "paper": "method=paper",
             "paper, named": PAPER_NAMED,
-            "paper, all labels": f"{PAPER_NAMED} {ALL_LABELS}",
+            "paper, all labels": f"method=paper {ALL_LABELS}",
             **dict.fromkeys(FAULTS, ""),
         },
     ),
