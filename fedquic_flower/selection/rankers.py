@@ -100,7 +100,8 @@ class _Greedy:
         for _ in range(min(k, len(varies))):
             if self.picked:
                 last = self.picked[-1]
-                yield last, *_entropies(self._codes, self._codes[last], *self._entries)
+                pair, triple = _entropies(self._codes, self._codes[last], *self._entries)
+                yield last, pair, triple
             scores = np.where(varies, self.scores.round(10), np.finfo(float).min)
             scores[self.picked] = -np.inf
             self.picked.append(int(scores.argmax()))

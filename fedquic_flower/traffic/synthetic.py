@@ -42,7 +42,7 @@ def _flow(service: _Service, quic: bool, rng: np.random.Generator) -> tuple[np.n
     asked = np.cumsum(rng.gamma(3, pause / 3, exchanges))
     sent = np.column_stack([asked, asked + round_trip]).ravel()
     spread = rng.lognormal(0, _EXCHANGE_SPREAD, (exchanges, 2))
-    size = np.ceil([request, reply] * spread).ravel().astype(int)
+    size = np.ceil(spread * (request, reply)).ravel().astype(int)
     counts = -(-size // (full - header))
     message = np.repeat(np.arange(len(size)), counts)
     place = np.arange(len(message)) - (np.cumsum(counts) - counts)[message]
