@@ -20,6 +20,6 @@ method:
     rounds: 1
   local_epochs: 3.0
   local_rate: 0.005
-  refresh_steps: 50
+  refresh_steps: 600
   bits: 8
   rounds: 7

@@ -42,7 +42,7 @@ method:
   # Step 5
   merge: 1.0            # global = (1 - merge) global + merge average
   momentum: 0.5
-  refresh_steps: 150    # the server trains on its own labels after each merge
+  refresh_steps: 150    # the server trains on its own labels after each merge; less, under 300 flows
   screen: true          # limit what any one gateway's update and count can do
   guard: true           # keep a model only if held-out labels say that it is no worse
   holdout: 0.15         # the part of each party's labels that the guard or wanted_error reads

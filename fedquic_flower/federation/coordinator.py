@@ -137,10 +137,7 @@ class Coordinator:
             weights, mean, velocity, method.merge, method.momentum
         )
         progress.round += 1
-        rate = method.rate_in(progress.round)
-        self._work_on(
-            self.server.taught(model.with_weights(new), method.refresh_steps, rate, progress.round)
-        )
+        self._work_on(self.server.refreshed(model.with_weights(new), progress.round))
         change = merging.relative_change(weights, progress.working.network.vector())
         self._record(
             gateways=int(used.sum()),

@@ -12,7 +12,7 @@ from fedquic_flower.model.model import Model
 from fedquic_flower.settings import Method
 
 SELECTION_ROWS = 6000  # the most that information is estimated from
-_FLOWS_TO_KNOW = 300
+FLOWS_TO_KNOW = 300  # with fewer, a party has seen only a part of what its services do
 _MASKS = 4  # drawing a dropout mask costs as much as a step, so steps share a few
 
 
@@ -42,7 +42,7 @@ def trained(
         # Between a few known flows lie mostly other flows of the same services.
         rows = lessons.inputs[~lessons.blind & (lessons.targets[:, -1] == 0)]
         flows = len(np.unique(examples.flow[examples.described[rows]]))
-        part = method.unknown * min(flows / _FLOWS_TO_KNOW, 1) ** 2
+        part = method.unknown * min(flows / FLOWS_TO_KNOW, 1) ** 2
         drawn, batches = _with_blends(drawn, batches, part, rng)
     # A window's own sizes all but spell out its shares; the rest is context, easily overfitted.
     kept = np.where(np.isin(model.features, PRESENT_SIZES), 1, 1 - method.input_dropout).astype(

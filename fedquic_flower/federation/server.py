@@ -11,7 +11,13 @@ from fedquic_flower.features import links
 from fedquic_flower.features.examples import Examples
 from fedquic_flower.federation.brief import Brief
 from fedquic_flower.federation.labelling import hard_lessons, held_out_errors
-from fedquic_flower.federation.learning import SELECTION_ROWS, filled, searched, trained
+from fedquic_flower.federation.learning import (
+    FLOWS_TO_KNOW,
+    SELECTION_ROWS,
+    filled,
+    searched,
+    trained,
+)
 from fedquic_flower.model.lessons import Lessons
 from fedquic_flower.model.model import Model
 from fedquic_flower.model.network import Network, Scaling
@@ -50,6 +56,11 @@ class Server:
         if not np.isin(np.arange(len(model.classes)), self._taught.labels).all():
             return model
         return self.taught(model, self._method.server_steps, self._method.server_rate, "new")
+
+    def refreshed(self, model: Model, number: int) -> Model:
+        """Train briefly after a merge; less on few flows, whose quirks would come back."""
+        steps = round(self._method.refresh_steps * min(len(self._taught.labels) / FLOWS_TO_KNOW, 1))
+        return self.taught(model, steps, self._method.rate_in(number), number)
 
     def taught(self, model: Model, steps: int, rate: float, occasion: object) -> Model:
         if not (steps and self.has_labels):

@@ -70,7 +70,6 @@ STAGES: list[tuple[str, dict[str, str]]] = [
         "twenty",
         {
             "all labels": ALL_LABELS,
-            "alone": "",
             "paper, histograms": f"method=paper {PAPER_WIDE}",
             "no remixes": "method.remixes=[]",
             "left out": "data.leave_out={service}",
