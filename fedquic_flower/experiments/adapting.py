@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedquic_flower.errors import FedQuicError
-from fedquic_flower.features.windows import FEATURE_SETS
+from fedquic_flower.features.windows import feature_set_of
 from fedquic_flower.model.file import load_model
 from fedquic_flower.model.model import Model
 from fedquic_flower.settings import Settings
@@ -14,12 +14,11 @@ def read_initial_model(settings: Settings) -> Model | None:
     if settings.init_model is None:
         return None
     model = load_model(Path(settings.init_model).expanduser())
-    [feature_set] = [name for name, names in FEATURE_SETS.items() if model.features[0] in names]
     for setting, wanted, has in (
         ("target", settings.target, model.target),
         ("window", settings.window, model.window),
         ("unit", settings.unit, model.unit),
-        ("method.features", settings.method.features, feature_set),
+        ("method.features", settings.method.features, feature_set_of(model.features)),
         ("method.per_flow", settings.method.per_flow, model.per_flow),
     ):
         if has != wanted:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fedquic_flower.features.examples import Examples
-from fedquic_flower.features.windows import FEATURE_SETS, positions
+from fedquic_flower.features.windows import feature_set_of, positions
 from fedquic_flower.model.model import Model
 from fedquic_flower.model.shares import score
 from fedquic_flower.traffic.packets import NO_LABEL
@@ -14,8 +14,8 @@ _SHARE_EDGES = np.linspace(0, 1, 11)
 
 
 def _estimates(model: Model, examples: Examples, rows: np.ndarray, blind: bool) -> np.ndarray:
-    [feature_set] = [name for name, names in FEATURE_SETS.items() if model.features[0] in names]
-    return model.estimate(examples.values(rows, positions(model.features, feature_set)), blind)
+    columns = positions(model.features, feature_set_of(model.features))
+    return model.estimate(examples.values(rows, columns), blind)
 
 
 def flow_estimates(model: Model, examples: Examples) -> np.ndarray:

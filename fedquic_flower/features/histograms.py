@@ -1,7 +1,8 @@
 """Histograms of packet sizes, gaps and turns: for a window, and for the stream's past.
 
 A feature's name is HORIZON.BIN.KIND. The kind `share` is the root of the bin's part of the
-packets, and `count` is the logarithm of one plus their number.
+packets, `count` is the logarithm of one plus their number, and `seen` is the root of the part
+of the stream's windows that had such a packet.
 """
 
 import math
@@ -23,7 +24,9 @@ SIZE_EDGES = (
 GAP_EDGES = (0, 4, 16, 64, 128, 256, 1_000, 4_000, 16_000, 64_000, 256_000, 1_000_000)  # in us
 # A turn is a packet's direction and rough size, together with those of the packet before it.
 TURN_EDGES = {"small": 0, "medium": 180, "full": 1200}
-HORIZONS = {"now": 0.0, "recent": 0.7, "past": 0.97}  # what is left of a count after a second
+# What is left of a count after a second. `opening` counts only a flow's first packets.
+HORIZONS = {"now": 0.0, "recent": 0.7, "past": 0.97, "life": 0.99, "opening": 1.0}
+OPENING_PACKETS = 4  # the fourth packet of TCP is the first request
 
 
 def _spans(edges: Sequence[int]) -> list[str]:
@@ -35,29 +38,45 @@ def _bin_of_length(edges: Sequence[int]) -> np.ndarray:
 
 
 _WAYS = ("down", "up")
-_KINDS = [f"{way}-{size}" for way in _WAYS for size in TURN_EDGES]
+_TURNS = [f"{way}-{size}" for way in _WAYS for size in TURN_EDGES]
 _BINS = (
     *(f"{way}_{span}B" for way in _WAYS for span in _spans(SIZE_EDGES)),
     *(f"gap_{span}us" for span in _spans(GAP_EDGES)),
-    *(f"{before}_then_{after}" for before, after in product(_KINDS, _KINDS)),
+    *(f"{before}_then_{after}" for before, after in product(_TURNS, _TURNS)),
     "all",
 )
-_SIZE_BIN, _KIND = _bin_of_length(SIZE_EDGES), _bin_of_length([*TURN_EDGES.values()])
+_SIZE_BIN, _TURN = _bin_of_length(SIZE_EDGES), _bin_of_length([*TURN_EDGES.values()])
 _SIZES, _ROUGH_SIZES = len(SIZE_EDGES), len(TURN_EDGES)
 _FIRST_GAP_BIN, _FIRST_TURN_BIN, _ALL = 2 * _SIZES, 2 * _SIZES + len(GAP_EDGES), len(_BINS) - 1
+_FIRST_OPENING_BIN = _ALL + 1
 _DECAYS = np.array([*HORIZONS.values()])
 _FLOOR = np.float32(1e-6)
-_COMMON_COUNTS = 4096  # whose logarithms are looked up
-# (horizon, bin, is a share). Counts of the past add little to its shares and its total.
+_KINDS = ("count", "share", "seen")
+_COUNT, _SHARE, _SEEN = range(len(_KINDS))
+_PARTS, _TOTAL = range(_ALL), range(_ALL, _ALL + 1)
+# A bulk transfer drowns the shares of a flow's rare packets, but not their counts or `seen`.
+_FAMILIES = (
+    ("now", _COUNT, range(_ALL + 1)),
+    ("now", _SHARE, _PARTS),
+    ("recent", _COUNT, _TOTAL),
+    ("recent", _SHARE, _PARTS),
+    ("past", _COUNT, _TOTAL),
+    ("past", _SHARE, _PARTS),
+    ("life", _COUNT, range(_ALL + 1)),
+    ("life", _SEEN, _PARTS),
+    ("opening", _COUNT, range(_FIRST_OPENING_BIN, _FIRST_OPENING_BIN + 2 * _SIZES)),
+)
 _RECIPES = {
-    f"{horizon}.{name}.{kind}": (h, b, kind == "share")
-    for h, horizon in enumerate(HORIZONS)
-    for kind in ("count", "share")
-    for b, name in enumerate(_BINS)
-    if (name != "all" if kind == "share" else name == "all" or horizon == "now")
+    f"{horizon}.{_BINS[b % len(_BINS)]}.{_KINDS[kind]}": ([*HORIZONS].index(horizon), b, kind)
+    for horizon, kind, bins in _FAMILIES
+    for b in bins
 }
 NAMES = tuple(_RECIPES)
 PRESENT_SIZES = tuple(name for name, (h, b, _) in _RECIPES.items() if not h and b < _FIRST_GAP_BIN)
+_FLOWS_ONLY = [*HORIZONS].index("life")  # from here on; they would tell which link it is, no more
+WHOLE_FLOW = tuple(name for name in NAMES if name.startswith(("past.", "life.")))
+
+_STREAM = np.dtype([("last_turn", np.uint8), ("opened", np.uint8)])
 
 
 @compiled
@@ -67,63 +86,62 @@ def _count(
     length: np.ndarray,
     direction: np.ndarray,
     gap: np.ndarray,
-    last_kind: np.ndarray,
+    streams: np.ndarray,
 ) -> np.ndarray:
-    counts = np.zeros((len(rows), _ALL + 1), np.int32)
+    counts = np.zeros((len(rows), _FIRST_OPENING_BIN + 2 * _SIZES), np.int32)
     gap_bins = np.full(len(row), _FIRST_GAP_BIN - 1, np.uint8)
     for edge in GAP_EDGES:  # in this order, the comparisons vectorise
         for i in range(len(row)):
             gap_bins[i] += gap[i] >= np.int32(edge)
     for i in range(len(row)):
         size, up, r = min(max(length[i], 0), len(_SIZE_BIN) - 1), direction[i] == 1, row[i]
-        counts[r, _SIZE_BIN[size] + up * _SIZES] += 1
+        size_bin, stream = _SIZE_BIN[size] + up * _SIZES, streams[rows[r].slot]
+        counts[r, size_bin] += 1
         counts[r, gap_bins[i]] += 1
-        kind, slot = _KIND[size] + up * _ROUGH_SIZES, rows[r].slot
+        turn = _TURN[size] + up * _ROUGH_SIZES
         if gap[i] < FIRST_GAP:
-            counts[r, _FIRST_TURN_BIN + last_kind[slot] * 2 * _ROUGH_SIZES + kind] += 1
-        last_kind[slot] = kind
+            counts[r, _FIRST_TURN_BIN + stream.last_turn * 2 * _ROUGH_SIZES + turn] += 1
+        else:
+            stream.opened = 0
+        stream.last_turn = turn
+        if stream.opened < OPENING_PACKETS:
+            counts[r, _FIRST_OPENING_BIN + size_bin] += 1
+            stream.opened += 1
     return counts
 
 
 @compiled
-def _logarithms(size: int) -> np.ndarray:
-    return np.array([math.log(np.float32(1 + count)) for count in range(size)], np.float32)
-
-
-@compiled
 def _describe(
-    counts: np.ndarray,
-    rows: np.ndarray,
-    pasts: np.ndarray,
-    bins: np.ndarray,
-    runs: np.ndarray,
-    logarithms: np.ndarray,
+    counts: np.ndarray, rows: np.ndarray, pasts: np.ndarray, bins: np.ndarray, runs: np.ndarray
 ) -> np.ndarray:
-    """A run is (first feature, end, horizon, is a share). Its loops are simple, and vectorise."""
+    """A run is (first feature, end, horizon, kind). Its loops are simple, and vectorise.
+
+    Counts are left as one plus their number, since NumPy takes logarithms many times faster.
+    """
     features = np.empty((len(rows), len(bins)), np.float32)
-    left = np.zeros(len(_DECAYS), np.float32)
+    horizons = len(_DECAYS)
+    left = np.zeros(horizons, np.float32)
     idle = -1.0
     for r in range(len(rows)):
         counts[r, _ALL] = rows[r].packets
         if rows[r].idle != idle:
             idle = rows[r].idle
-            for h in range(len(_DECAYS)):
-                left[h] = _DECAYS[h] ** idle
-        # A stream's past is its total for each horizon, then a tally for each fading feature.
+            for h in range(horizons):
+                left[h] = _DECAYS[h] ** idle if idle < np.inf else 0
+        # A stream's past is its packets and windows for each horizon, then each fading tally.
         slot = rows[r].slot
-        for h in range(len(_DECAYS)):
+        for h in range(horizons):
             pasts[slot, h] = pasts[slot, h] * left[h] + rows[r].packets
+            pasts[slot, horizons + h] = pasts[slot, horizons + h] * left[h] + 1
         # Unsigned indices spare the test for a negative one, which stops vectorising.
-        place = np.uint64(len(_DECAYS))
+        place = np.uint64(2 * horizons)
         for run in range(len(runs)):
-            first, end, h = np.uint64(runs[run, 0]), np.uint64(runs[run, 1]), runs[run, 2]
-            fade, total, is_share = left[h], pasts[slot, h], runs[run, 3]
-            if not (h or is_share) and rows[r].packets < len(logarithms):
-                for f in range(first, end):
-                    features[r, f] = logarithms[np.uint64(counts[r, bins[f]])]
-                continue
+            first, end = np.uint64(runs[run, 0]), np.uint64(runs[run, 1])
+            h, kind = runs[run, 2], runs[run, 3]
+            fade, total = left[h], pasts[slot, h + horizons * (kind == _SEEN)]
+            most = np.int32(1 if kind == _SEEN else rows[r].packets)
             for f in range(first, end):
-                features[r, f] = counts[r, bins[f]]
+                features[r, f] = min(counts[r, bins[f]], most)
             if h:
                 for k in range(end - first):
                     tally = features[r, first + k] + pasts[slot, place + k] * fade
@@ -131,13 +149,12 @@ def _describe(
                     tally = tally if tally > _FLOOR else np.float32(0)
                     features[r, first + k] = pasts[slot, place + k] = tally
                 place += end - first
-            if is_share:
+            if kind == _COUNT:
                 for f in range(first, end):
-                    features[r, f] = math.sqrt(features[r, f] / total)
+                    features[r, f] += np.float32(1)
             else:
                 for f in range(first, end):
-                    if features[r, f]:
-                        features[r, f] = math.log(np.float32(1) + features[r, f])
+                    features[r, f] = math.sqrt(features[r, f] / total)
     return features
 
 
@@ -158,10 +175,10 @@ class Histograms:
     When the features change, every stream starts afresh.
     """
 
-    def __init__(self, slots: int) -> None:
-        self._last_kind = np.zeros(slots, np.uint8)
+    def __init__(self, slots: int, blind: bool) -> None:
+        self._streams = np.zeros(slots, _STREAM)
+        self._blind = blind
         self._recipes = self._pasts = self._bins = self._runs = np.empty(0)
-        self._logarithms = _logarithms(_COMMON_COUNTS)
 
     def describe(
         self,
@@ -176,7 +193,13 @@ class Histograms:
         if not np.array_equal(recipes, self._recipes):
             self._recipes = recipes
             self._bins, self._runs = recipes[:, 1].astype(np.uint16), _runs(recipes)
-            tallies = len(_DECAYS) + np.count_nonzero(recipes[:, 0])
-            self._pasts = np.zeros((len(self._last_kind), tallies), np.float32)
-        counts = _count(rows, row, length, direction, gap, self._last_kind)
-        return _describe(counts, rows, self._pasts, self._bins, self._runs, self._logarithms)
+            tallies = 2 * len(_DECAYS) + np.count_nonzero(recipes[:, 0])
+            self._pasts = np.zeros((len(self._streams), tallies), np.float32)
+            self._streams["opened"] = 0
+        counts = _count(rows, row, length, direction, gap, self._streams)
+        features = _describe(counts, rows, self._pasts, self._bins, self._runs)
+        for first, end, _, _ in self._runs[self._runs[:, 3] == _COUNT]:
+            np.log(features[:, first:end], out=features[:, first:end])
+        if self._blind:
+            features[:, recipes[:, 0] >= _FLOWS_ONLY] = 0
+        return features

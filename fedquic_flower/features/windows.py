@@ -19,6 +19,10 @@ _ROWS_AT_ONCE = 1024
 Reducer = Callable[[np.ndarray], np.ndarray]
 
 
+def feature_set_of(features: Sequence[str]) -> str:
+    return next(name for name, names in FEATURE_SETS.items() if features[0] in names)
+
+
 def positions(features: Sequence[str], feature_set: str) -> np.ndarray:
     """Where the features stand in their set."""
     position = {name: number for number, name in enumerate(FEATURE_SETS[feature_set])}
@@ -69,7 +73,7 @@ class WindowBuilder:
         self.clock = WindowClock(round(window * SECOND))
         self._streams = StreamTable(self.clock.window, blind, max_flows)
         self.slots = self._streams.size  # every row's `slot` is below this
-        self._histograms = histograms.Histograms(self.slots)
+        self._histograms = histograms.Histograms(self.slots, blind)
         self.use(features, reduce)
 
     def use(self, features: Sequence[str], reduce: Reducer) -> None:

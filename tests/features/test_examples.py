@@ -67,7 +67,7 @@ def span(value, edges):
 
 @pytest.mark.parametrize("blind", [False, True])
 def test_histograms_are_what_their_names_say(frame, blind):
-    last_kind, history = {}, {}
+    last_kind, history, opening = {}, {}, {}
     recipes = [re.fullmatch(r"(\w+)\.(.+)\.(\w+)", name).groups() for name in histograms.NAMES]
     for (stream, second), packets, values in rows_of(frame, histograms.NAMES, blind):
         counts = Counter(all=len(packets))
@@ -78,17 +78,23 @@ def test_histograms_are_what_their_names_say(frame, blind):
             counts[f"gap_{span(packet.gap, histograms.GAP_EDGES)}us"] += 1
             counts[f"{last_kind.get(stream)}_then_{way}-{size}"] += 1
             last_kind[stream] = f"{way}-{size}"
+            if len(first := opening.setdefault(stream, [])) < 4:
+                first.append(f"{way}_{span(packet.length, histograms.SIZE_EDGES)}B")
         history.setdefault(stream, []).append((second, counts))
-        tallies = {horizon: Counter() for horizon in histograms.HORIZONS}
+        tallies, seen = ({horizon: Counter() for horizon in histograms.HORIZONS} for _ in "ab")
         for horizon, decay in histograms.HORIZONS.items():
             for then, earlier in history[stream]:
-                tallies[horizon].update(
-                    {b: n * decay ** (second - then) for b, n in earlier.items()}
-                )
+                left = decay ** (second - then)
+                tallies[horizon].update({b: n * left for b, n in earlier.items()})
+                seen[horizon].update(dict.fromkeys(earlier, left))
+        tallies["opening"] = Counter(opening.get(stream))
+        parts = {"share": tallies, "seen": seen}
         expected = [
-            np.log1p(tallies[h][b])
+            0
+            if blind and h in ("life", "opening")
+            else np.log1p(tallies[h][b])
             if kind == "count"
-            else (tallies[h][b] / tallies[h]["all"]) ** 0.5
+            else (parts[kind][h][b] / parts[kind][h]["all"]) ** 0.5
             for h, b, kind in recipes
         ]
         np.testing.assert_allclose(values, expected, atol=3 * ROUNDING)
