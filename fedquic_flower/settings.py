@@ -16,6 +16,7 @@ Part = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Steps = Annotated[int, Field(ge=0, le=1_000_000)]
+Bits = Literal[2, 3, 4, 5, 6, 7, 8, 32]
 Concurrency = Annotated[float, Field(ge=0.1, le=1000)]
 GatewayName = Annotated[str, Field(pattern=GATEWAY_NAME)]
 
@@ -57,11 +58,13 @@ class Data:
 @dataclass(frozen=True)
 class Selection:
     information: Literal["gaussian", "binned"]
+    noise: Part
     price: Part
     steps: Count
     masks: Annotated[int, Field(ge=4, le=10_000)]
     rounds: Count
     every: Count | None
+    most: Count | None
     size: Count | None
     preselect: Part | None
 
@@ -74,6 +77,7 @@ class Method:
     per_flow: bool
     hidden: Annotated[int, Field(ge=1, le=4096)]
     batch_size: Annotated[int, Field(ge=1, le=65_536)]
+    blind_weight: Annotated[float, Field(gt=0, le=100)]
     input_dropout: Annotated[float, Field(ge=0, lt=1)]
     remixes: Annotated[tuple[Concurrency, ...], Field(max_length=50)]
     vary: Part
@@ -83,6 +87,7 @@ class Method:
     server_rate: Annotated[float, Field(gt=0, le=1)]
     named: bool
     pooled: bool
+    teachers: bool
     confidence: Part
     soft_weight: Part
     named_rounds: Steps
@@ -96,7 +101,8 @@ class Method:
     screen: bool
     guard: bool
     holdout: Annotated[float, Field(gt=0, le=0.4)]
-    bits: Literal[8, 32]
+    bits: Bits
+    update_bits: Bits | None
     wanted_error: Part | None
     min_change: Part
     rounds: Steps
@@ -108,6 +114,10 @@ class Method:
     def rate_in(self, model_round: int) -> float:
         """The local rate falls to a fifth over the rounds, so that the last ones settle."""
         return self.local_rate * (1 - 0.8 * (model_round - 1) / max(self.rounds, 1))
+
+    @property
+    def reply_bits(self) -> int:
+        return self.update_bits or self.bits
 
     @property
     def held_out(self) -> float:

@@ -5,21 +5,21 @@ defaults:
 
 method:
   name: lean
-  hidden: 10
+  hidden: 7
+  blind_weight: 0.1
   input_dropout: 0.0
   remixes: [3]
-  vary: 0.2
-  as_tcp: 0.0
   unknown: 0.0
+  teachers: false
+  confidence: 0.9
   named_rounds: 5
   selection:
-    price: 0.007
-    preselect: 0.007
-    steps: 100
-    masks: 24
+    price: 0.002
+    preselect: 0.005
+    most: 160
     rounds: 1
-  local_epochs: 3.0
-  local_rate: 0.005
-  refresh_steps: 600
-  bits: 8
+  local_epochs: 1.0
+  local_rate: 0.02
+  bits: 6
+  update_bits: 3
   rounds: 7

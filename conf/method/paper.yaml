@@ -7,6 +7,7 @@ method:
   name: paper
   features: percentiles
   per_flow: false
+  blind_weight: 1.0
   input_dropout: 0.0
   remixes: []
   unknown: 0.0
@@ -14,13 +15,16 @@ method:
   server_rate: 0.02
   named: false
   pooled: false
+  teachers: false
   soft_weight: 0.1
   selection:
+    noise: 0.0
     price: 0.005
     steps: 10
     masks: 50
     rounds: 12
     every: 1
+  local_epochs: 1.0
   local_rate: 0.025
   merge: 0.5
   momentum: 0.0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedquic_flower.compiling import compiled
 from fedquic_flower.errors import FedQuicError
 from fedquic_flower.features.windows import WindowBuilder, Windows
 from fedquic_flower.traffic.mixing import majority_labels
@@ -34,6 +35,7 @@ class Examples:
     window: np.ndarray  # of each flow row
     weight: np.ndarray  # of each flow row: its part of the window's traffic
     packets: np.ndarray  # of each flow row
+    final: np.ndarray  # of each flow row: the flow ends with it
     link_values: np.ndarray  # windows x features, of the link taken as one stream
     start: np.ndarray  # of each window, in nanoseconds
     remixed: np.ndarray  # of each window: the concurrency of its remix, or 0 on the link itself
@@ -50,11 +52,10 @@ class Examples:
     def values(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return features by rising row number: described flow rows first, then windows."""
         cut = np.searchsorted(rows, len(self.described))
-        tables = (
-            (self.flow_values, rows[:cut]),
-            (self.link_values, rows[cut:] - len(self.described)),
-        )
-        return np.concatenate([table[at].take(columns, axis=1) for table, at in tables]) * _STEP
+        values = np.empty((len(rows), len(columns)), np.float32)
+        _unpack(self.flow_values, rows[:cut], columns, values[:cut])
+        _unpack(self.link_values, rows[cut:] - len(self.described), columns, values[cut:])
+        return values
 
     @property
     def link_rows(self) -> np.ndarray:
@@ -71,6 +72,7 @@ class Examples:
             (np.cumsum(kept) - 1)[self.window[rows]],
             self.weight[rows],
             self.packets[rows],
+            self.final[rows],
             self.link_values[kept],
             self.start[kept],
             self.remixed[kept],
@@ -114,7 +116,8 @@ class Examples:
         nothing, zeros = np.empty(0, np.int64), np.zeros(len(shares), np.float32)
         return Examples(
             *(link_values[:0], nothing, label, window, shares[window, label].astype(np.float32)),
-            *(np.ones_like(window), link_values, zeros.astype(np.int64), zeros, shares),
+            *(np.ones_like(window), np.zeros(len(window), bool)),
+            *(link_values, zeros.astype(np.int64), zeros, shares),
             np.arange(shares.shape[1], dtype=np.int16),
         )
 
@@ -124,6 +127,13 @@ class Examples:
         firsts = np.cumsum([0, *(len(party.labels) for party in parties)])
         moved = [replace(party, flow=party.flow + firsts[i]) for i, party in enumerate(parties)]
         return Examples.join(moved, np.concatenate([party.labels for party in parties]))
+
+
+@compiled
+def _unpack(table: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+    for i, row in enumerate(rows):
+        for j, column in enumerate(columns):
+            values[i, j] = table[row, column] * _STEP
 
 
 def _keep_features(features: np.ndarray, blind: bool) -> np.ndarray:
@@ -198,6 +208,8 @@ def tabulate(
     label = np.where(label == NO_LABEL, labels[flow[row]], label)
     truth = np.zeros((len(start), len(classes) + 1), np.float32)
     np.add.at(truth, (window_of[row], label), part)  # NO_LABEL falls in the spare, last column
+    final = np.zeros(len(flow), bool)
+    final[::-1][np.unique(flow[::-1], return_index=True)[1]] = True
     return Examples(
         np.concatenate(flow_values),
         np.arange(len(flow) * with_flows),
@@ -205,6 +217,7 @@ def tabulate(
         window_of,
         np.bincount(row, part, len(flow)).astype(np.float32),
         counts,
+        final,
         np.concatenate(link_values),
         start,
         np.zeros(len(start), np.float32),

@@ -32,7 +32,7 @@ def fault_in(reply: Parcel, expected: Parcel) -> str | None:
             return f"its {name} have the wrong shape or type"
         if not np.isfinite(array).all():
             return f"its {name} are not finite"
-        if name == "probabilities" and not ((array >= 0) & (array <= 1)).all():
+        if name == "probabilities" and array.ndim == 1 and not ((array >= 0) & (array <= 1)).all():
             return "its probabilities are outside 0 to 1"
         if name == "errors" and not _possible(array[..., 0], array[..., 1]):
             return "its errors are impossible"

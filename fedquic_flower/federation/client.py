@@ -41,18 +41,21 @@ def _answer(kind: str, request: Parcel, site: RealSite | SimulatedSite, brief: B
         if isinstance(site, RealSite):
             raise FedQuicError("a real gateway never uploads its rows")
         return parcels.upload(examples, brief.method.per_flow)
-    gateway, model = Gateway(site.name, examples, brief), parcels.model_of(request, brief)
+    teachers = parcels.teachers_of(request, brief) if request.get("taught") else None
+    gateway, model = Gateway(site.name, examples, brief, teachers), parcels.model_of(request, brief)
     reply: Parcel = {"count": 0, "errors": gateway.errors(model).astype(np.float32)}
     number, soft = int(request.get("round", 0)), bool(request.get("soft"))
     if kind == messages.SELECT:
-        merged = request.get("probabilities", np.full(len(brief.feature_set), UNDECIDED))
-        refined, reply["count"] = gateway.select(model, np.asarray(merged), number, soft)
+        merged = np.full(len(brief.feature_set), UNDECIDED)
+        if "probabilities" in request:
+            merged = parcels.decode_probabilities(request, len(merged))
+        refined, reply["count"] = gateway.select(model, merged, number, soft)
         if refined is not None:
-            reply["probabilities"] = parcels.encode_probabilities(refined)
+            reply |= parcels.encode_probabilities(refined, brief.method.reply_bits)
     elif kind == messages.TRAIN:
         changes, reply["count"] = gateway.train(model, number, soft)
         if changes is not None:
-            reply |= parcels.encode("changes", changes, brief.method.bits)
+            reply |= parcels.encode("changes", changes, brief.method.reply_bits)
     elif kind == messages.DELIVER:
         site.receive(model)
     return reply

@@ -7,9 +7,17 @@ import numpy as np
 
 from fedquic_flower.federation import guard, merging
 from fedquic_flower.federation.brief import Brief
-from fedquic_flower.federation.parcels import Parcel, decode, model_of, model_parcel
+from fedquic_flower.federation.parcels import (
+    Parcel,
+    decode,
+    decode_probabilities,
+    model_of,
+    model_parcel,
+    teachers_parcel,
+)
 from fedquic_flower.federation.progress import Progress
 from fedquic_flower.federation.server import Server
+from fedquic_flower.federation.teachers import Teachers
 from fedquic_flower.model.model import Model
 from fedquic_flower.selection import cross_entropy
 
@@ -24,9 +32,10 @@ def as_sent(model: Model, brief: Brief) -> Model:
 
 def begin(server: Server, brief: Brief, given: Model | None) -> Progress:
     """Step 0, unless a model is given. Classes that are new to that have no weights yet."""
-    features = brief.feature_set
-    if given is None and (price := brief.method.selection.preselect) is not None:
-        features = tuple(compress(features, cross_entropy.selected(server.search(price))))
+    features, selection = brief.feature_set, brief.method.selection
+    if given is None and selection.preselect is not None:
+        found = cross_entropy.selected(server.search(selection.preselect), selection.most)
+        features = tuple(compress(features, found))
     if given is not None and not given.network.output_weight.any(axis=(0, 1)).all():
         given = server.introduced(given)
     first = as_sent(given or server.first_model(features), brief)
@@ -63,7 +72,15 @@ class Coordinator:
         A poor model is sure of its mistakes, and its labels would outvote the few true ones.
         """
         early = self.progress.round < self._method.named_rounds
-        return {"round": number, "soft": int(not (early and self._names_come_first))}
+        asked: Parcel = {"round": number, "soft": int(not (early and self._names_come_first))}
+        return asked | teachers_parcel(self._teachers, self._brief) if self._teachers else asked
+
+    @property
+    def _teachers(self) -> Teachers | None:
+        """Named flows, and a model given to start from, know more than teachers would."""
+        if self._names_come_first or self._adapting or self.server.linear_teacher is None:
+            return None
+        return Teachers(self.progress.first, self.server.linear_teacher)
 
     def hear(self, replies: dict[str, Parcel]) -> None:
         """Note the gateways' held-out errors for the working model, and apply the guard."""
@@ -72,11 +89,9 @@ class Coordinator:
         if progress.version == 0:
             progress.errors["first"] = progress.errors["working"]
         reports = progress.reports("working")
-        if (
-            progress.version == progress.best_version
-            or not method.guard
-            or guard.no_worse(reports, progress.reports("best"))
-        ):
+        if progress.version == 0 or guard.no_worse(reports, progress.reports("lowest")):
+            progress.errors["lowest"] = progress.errors["working"]
+        if progress.version == progress.best_version or not method.guard or self._passes(reports):
             progress.best, progress.errors["best"] = progress.working, progress.errors["working"]
             progress.best_version, progress.best_round = progress.version, progress.round
         kept = progress.version == progress.best_version
@@ -86,6 +101,15 @@ class Coordinator:
         if kept and error is not None and error <= (method.wanted_error or -1):
             progress.stop = "wanted error"
 
+    def _passes(self, reports: guard.Reports) -> bool:
+        """The guard. Its mark is the lowest error so far, so that small losses cannot add up."""
+        progress, classes = self.progress, len(self._brief.classes)
+        if guard.held_out_error(progress.reports("lowest"), classes) is not None:
+            return guard.no_worse(reports, progress.reports("lowest"), allowing_for_chance=True)
+        # With no label held out, only a model that had teachers is likely to have learnt.
+        taught = progress.round > 0 and self._teachers is not None
+        return taught and not self.server.forgotten_by(progress.working)
+
     def hear_of_best(self, replies: dict[str, Parcel]) -> None:
         self.progress.errors["best"] = self.progress.errors["best"] | _errors(replies)
 
@@ -94,9 +118,9 @@ class Coordinator:
         progress, selection = self.progress, self._method.selection
         before, voters = progress.probabilities, _with_rows(replies)
         if voters:
-            vectors = [np.asarray(reply["probabilities"]) for reply in voters.values()]
+            vectors = [decode_probabilities(reply, len(before)) for reply in voters.values()]
             counts = _counts(voters)
-            counts = merging.capped(counts) if self._method.screen else counts
+            counts = merging.evened(counts) if self._method.screen else counts
             progress.probabilities = cross_entropy.merge(vectors, list(counts))
         progress.selecting += 1
         settled = cross_entropy.settled(before, progress.probabilities)
@@ -105,7 +129,9 @@ class Coordinator:
                 "after_round": progress.round,
                 "gateways": len(voters),
                 "settled": settled,
-                "selected": int(cross_entropy.selected(progress.probabilities).sum()),
+                "selected": int(
+                    cross_entropy.selected(progress.probabilities, selection.most).sum()
+                ),
                 "probabilities": progress.probabilities.round(4).tolist(),
             }
         )
@@ -126,7 +152,7 @@ class Coordinator:
             self._record(gateways=0, rows=0, change=None)
             return self._stop_at_limit()
         weights = model.network.vector()
-        changes = np.array([decode("changes", reply) for reply in learners.values()])
+        changes = np.array([decode("changes", reply, len(weights)) for reply in learners.values()])
         counts = _counts(learners)
         if method.screen:
             changes, counts = merging.screened(changes, counts, self.server.harm_to(model))
@@ -167,7 +193,7 @@ class Coordinator:
     def _take_features(self, voted: bool) -> None:
         progress, method, model = self.progress, self._method, self.progress.working
         progress.selected_after, progress.selecting = progress.round, 0
-        chosen = cross_entropy.selected(progress.probabilities) & voted
+        chosen = cross_entropy.selected(progress.probabilities, method.selection.most) & voted
         if self._adapting or not voted:
             # The server could not teach the model again what it knew through a dropped feature.
             chosen |= np.isin(self._brief.feature_set, model.features)

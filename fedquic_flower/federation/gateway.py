@@ -8,6 +8,7 @@ from fedquic_flower.features.examples import Examples
 from fedquic_flower.federation.brief import Brief
 from fedquic_flower.federation.labelling import held_out_errors, soft_lessons
 from fedquic_flower.federation.learning import SELECTION_ROWS, filled, searched, trained
+from fedquic_flower.federation.teachers import Teachers
 from fedquic_flower.model.lessons import Lessons
 from fedquic_flower.model.model import Model
 from fedquic_flower.seeds import generator
@@ -18,8 +19,11 @@ _EPOCH_ROWS = 20_000  # a large gateway must not take longer, or stray further, 
 
 
 class Gateway:
-    def __init__(self, name: str, examples: Examples, brief: Brief) -> None:
+    def __init__(
+        self, name: str, examples: Examples, brief: Brief, teachers: Teachers | None = None
+    ) -> None:
         self.name, self.examples, self._brief, self._method = name, examples, brief, brief.method
+        self._teachers = teachers
         # The guard chooses between models, so a score needs flows that it has not read.
         place = self._rng("held out").random(len(examples.labels))
         named = (examples.labels != NO_LABEL) & (self._method.named or brief.scored_at_gateways)
@@ -65,7 +69,7 @@ class Gateway:
 
     def _lessons(self, model: Model, soft: bool) -> Lessons:
         held, weight = self._guarding | self._scoring, self._method.soft_weight * soft
-        return soft_lessons(model, self.examples, held, self._method, weight)
+        return soft_lessons(model, self.examples, held, self._method, weight, self._teachers)
 
     def _rng(self, *purpose: object) -> np.random.Generator:
         return generator(self._brief.seed, self.name, *purpose)

@@ -6,6 +6,9 @@ from fedquic_flower.federation.merging import capped
 
 SERVER = "the server"  # no gateway can have this name
 _LIARS = 0.2  # the part of the gateways whose reports may be false
+# Errors come a few flows at a time, each lasting many windows. So a squared error over n windows
+# is off by about _CHANCE / sqrt(n) of itself, and a lucky model must not bar all later ones.
+_CHANCE, _WIDEST_MARGIN = 15, 0.5
 
 # For each party: [per flow, blind] x [sum of squared errors, windows]
 Reports = dict[str, np.ndarray]
@@ -17,7 +20,7 @@ def held_out_error(reports: Reports, classes: int) -> float | None:
     return float(np.sqrt(squares / windows / classes)) if windows else None
 
 
-def no_worse(candidate: Reports, incumbent: Reports) -> bool:
+def no_worse(candidate: Reports, incumbent: Reports, allowing_for_chance: bool = False) -> bool:
     """Compare two models where both were tried. Without evidence, the candidate loses.
 
     The gateways that speak most for it and most against it are counted as if they had said
@@ -31,7 +34,9 @@ def no_worse(candidate: Reports, incumbent: Reports) -> bool:
     if not parties:
         return False
     new, old = (np.array([r[name].sum(axis=0) for name in parties]) for r in (candidate, incumbent))
-    harm = (new[:, 0] / new[:, 1] - old[:, 0] / old[:, 1]) * capped(np.minimum(new, old)[:, 1])
+    windows = capped(np.minimum(new, old)[:, 1])
+    margin = allowing_for_chance * min(_CHANCE / np.sqrt(windows.sum()), _WIDEST_MARGIN)
+    harm = (new[:, 0] / new[:, 1] - (1 + margin) * old[:, 0] / old[:, 1]) * windows
     gateways = np.array([name != SERVER for name in parties])
     if cut := round(_LIARS * gateways.sum() - 0.1):
         ranked = np.sort(harm[gateways])

@@ -4,11 +4,15 @@ import numpy as np
 
 from fedquic_flower.features.examples import Examples
 from fedquic_flower.features.windows import positions
+from fedquic_flower.federation.teachers import Teachers, linear_estimates
 from fedquic_flower.model.lessons import Lessons
 from fedquic_flower.model.model import Model
 from fedquic_flower.settings import Method
 from fedquic_flower.traffic.packets import NO_LABEL
 
+_REMIX_WEIGHT = 0.25  # of a window; the link itself shows how flows really meet
+_SHARPNESS = 1.5  # an average of two opinions is less sure than it is right
+_DOUBTFUL_WEIGHT = 0.3
 _MOSTLY = 0.9  # a window teaches if so much of its traffic has a trusted label
 _LEAST_WEIGHT = 0.1  # a flow that is a small part of its window must still be steered right
 
@@ -41,9 +45,17 @@ def hard_lessons(examples: Examples, outputs: int, method: Method) -> Lessons:
 
 
 def soft_lessons(
-    model: Model, examples: Examples, held: np.ndarray, method: Method, soft_weight: float
+    model: Model,
+    examples: Examples,
+    held: np.ndarray,
+    method: Method,
+    soft_weight: float,
+    teachers: Teachers | None = None,
 ) -> Lessons:
-    """Lessons from named flows and the model's own opinion. `held` flows teach nothing."""
+    """Lessons from named flows, and the opinion of the teachers or else of the model.
+
+    `held` flows teach nothing.
+    """
     outputs, classes = model.network.output_bias.shape[1], len(model.classes)
     labels = np.where(held | (not method.named), NO_LABEL, examples.labels)
     named = labels != NO_LABEL
@@ -52,12 +64,31 @@ def soft_lessons(
         return _window_lessons(model, examples, shares, held, method)
     if not soft_weight:
         return _lessons(examples, shares, named, method, held)
-    pooled = pooled_estimates(model, examples, method)[:, :classes]
-    confident = pooled.max(axis=1) > method.confidence
-    soft = np.where(confident[:, None], _one_hot(pooled.argmax(axis=1), classes), pooled + 1e-9)
+    if teachers is None:
+        soft, trust = _own_opinion(model, examples, method)
+    else:
+        soft, trust = _teachers_opinion(teachers, examples, method)
     shares[~named, :classes] = (soft / soft.sum(axis=1, keepdims=True))[~named]
-    trust = np.where(named, 1, confident * soft_weight)
-    return _lessons(examples, shares, trust, method, held)
+    return _lessons(examples, shares, np.where(named, 1, trust * soft_weight), method, held)
+
+
+def _own_opinion(model: Model, examples: Examples, method: Method) -> tuple[np.ndarray, np.ndarray]:
+    """Each flow's odds of the classes, and how far to trust them: wholly, or not at all."""
+    pooled = pooled_estimates(model, examples, method)[:, : len(model.classes)]
+    confident = pooled.max(axis=1) > method.confidence
+    sure = _one_hot(pooled.argmax(axis=1), len(model.classes))
+    return np.where(confident[:, None], sure, pooled + 1e-9), confident
+
+
+def _teachers_opinion(
+    teachers: Teachers, examples: Examples, method: Method
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same. No named flow will correct a mistake, so where they differ the doubt stays."""
+    pooled = pooled_estimates(teachers.first, examples, method)[:, : len(teachers.first.classes)]
+    mean = (pooled + linear_estimates(teachers.linear, examples)) / 2
+    known = pooled.sum(axis=1) > 0.5
+    trust = np.where(mean.max(axis=1) > method.confidence, 1, _DOUBTFUL_WEIGHT * known)
+    return mean**_SHARPNESS + 1e-9, trust
 
 
 def _one_hot(labels: np.ndarray, outputs: int) -> np.ndarray:
@@ -66,7 +97,16 @@ def _one_hot(labels: np.ndarray, outputs: int) -> np.ndarray:
 
 def _window_weights(examples: Examples) -> np.ndarray:
     # A busy remix has few windows, and must not be drowned out.
-    return np.sqrt(np.maximum(examples.remixed, 3) / 3)
+    busy = np.sqrt(np.maximum(examples.remixed, 3) / 3)
+    return np.where(examples.remixed, _REMIX_WEIGHT * busy, 1)
+
+
+def _flow_row_weights(examples: Examples) -> np.ndarray:
+    """Rows count as in the score, except that long flows must not drown out short ones."""
+    flow = examples.flow[examples.described]
+    scored = examples.weight[examples.described].clip(_LEAST_WEIGHT)
+    evened = scored / np.sqrt(np.bincount(flow, scored))[flow]
+    return evened * (scored.sum() / max(evened.sum(), 1e-9))
 
 
 def _lessons(
@@ -78,12 +118,12 @@ def _lessons(
 ) -> Lessons:
     flow, described = examples.flow, examples.described
     held = np.zeros(len(trust), bool) if held is None else held
-    flow_weights = examples.weight[described].clip(_LEAST_WEIGHT) * (trust * ~held)[flow[described]]
+    flow_weights = _flow_row_weights(examples) * (trust * ~held)[flow[described]]
     link_targets = examples.to_link(shares[flow])
     teaches = (examples.to_link(trust[flow] > 0) > _MOSTLY) & (examples.to_link(held[flow]) < 0.5)
     link_weights = _window_weights(examples) * teaches * examples.to_link(trust[flow])
     link_targets /= link_targets.sum(axis=1, keepdims=True).clip(1e-9)
-    weights = np.r_[flow_weights * method.per_flow, link_weights]
+    weights = np.r_[flow_weights * method.per_flow, link_weights * method.blind_weight]
     rows = np.flatnonzero(weights)
     targets = np.r_[shares[flow[described]], link_targets]
     return Lessons(rows, targets[rows], weights[rows], rows >= len(described))

@@ -59,7 +59,8 @@ def _with_blends(
 ) -> tuple[Lessons, np.ndarray]:
     """Give a part of the draws of flows to blends of two services, to be called `unknown`.
 
-    A service that the model has not met mostly lies between those that it has.
+    A service that the model has not met mostly lies between those that it has, or has the traits
+    of two, or only what they share.
     """
     draws = batches.ravel()
     of_flows = np.flatnonzero(~lessons.blind[draws])
@@ -71,7 +72,9 @@ def _with_blends(
     places, first, second = places[differ], first[differ], second[differ]
     ratio = rng.uniform(0.3, 0.7, (len(places), 1)).astype(np.float32)
     blends = lessons[first]
-    blends.inputs[:] = ratio * blends.inputs + (1 - ratio) * lessons.inputs[second]
+    one, other = blends.inputs, lessons.inputs[second]
+    one[::3] = ratio[::3] * one[::3] + (1 - ratio[::3]) * other[::3]
+    one[1::3], one[2::3] = np.maximum(one, other)[1::3], np.minimum(one, other)[2::3]
     blends.targets[:] = np.eye(blends.targets.shape[1])[-1]
     draws[places] = len(lessons) + np.arange(len(places))
     columns = zip(vars(lessons).values(), vars(blends).values(), strict=True)
@@ -86,14 +89,14 @@ def searched(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Step 2: one round of the cross-entropy search."""
-    from fedquic_flower.selection import cross_entropy, information
+    from fedquic_flower.selection import cross_entropy, gaussian, information
 
-    selection = method.selection
-    gaussian = selection.information == "gaussian"
-    estimate = information.gaussian_information if gaussian else information.binned_information
+    selection, rows = method.selection, (lessons.inputs, lessons.targets)
     return cross_entropy.refine(
         probabilities,
-        estimate(lessons.inputs, lessons.targets),
+        gaussian.GaussianInformation(*rows, selection.noise)
+        if selection.information == "gaussian"
+        else information.binned_information(*rows),
         price=price,
         steps=selection.steps,
         masks=selection.masks,

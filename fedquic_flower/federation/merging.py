@@ -15,6 +15,11 @@ def capped(counts: np.ndarray) -> np.ndarray:
     return np.minimum(counts, _CAP * np.median(counts))
 
 
+def evened(counts: np.ndarray) -> np.ndarray:
+    """A small gateway may hold all the labels of a service, so size counts by its cube root."""
+    return np.cbrt(capped(counts))
+
+
 def screened(
     changes: np.ndarray, counts: np.ndarray, harm: Callable[[np.ndarray], float]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +35,7 @@ def screened(
     contrary = agreement < min(np.median(agreement) - _CONTRARY, 0) - _CONTRARY
     changes = directions * np.minimum(lengths, _LONGEST * np.median(lengths))[:, None]
     suspect = contrary | (np.array([harm(change) for change in changes]) > _HARMFUL)
-    return changes, capped(counts) * (~suspect | (suspect.mean() >= 0.5))
+    return changes, evened(counts) * (~suspect | (suspect.mean() >= 0.5))
 
 
 def merged(

@@ -4,16 +4,18 @@ import numpy as np
 
 from fedquic_flower.features.examples import Examples
 from fedquic_flower.features.windows import positions
+from fedquic_flower.federation import coding
 from fedquic_flower.federation.brief import Brief
+from fedquic_flower.federation.teachers import Teachers
 from fedquic_flower.model.model import Model
 from fedquic_flower.model.network import Network, Scaling
 
 Parcel = dict[str, np.ndarray | int | float | str]
 
+_OF_MODEL = ("features", "scaling", "weights", "weights-scales")
 # A gateway keeps these between messages, so each is sent only when it changes.
-STANDING = ("brief", "features", "scaling", "weights", "weights-scales")
+STANDING = ("brief", *_OF_MODEL, *(f"first-{name}" for name in _OF_MODEL), "linear")
 NUMBER_BYTES = 8
-_BLOCK = 32  # 8-bit weights share a scale with so many neighbours
 
 
 def payload_bytes(parcel: Parcel) -> int:
@@ -25,25 +27,24 @@ def payload_bytes(parcel: Parcel) -> int:
 def encode(name: str, vector: np.ndarray, bits: int) -> Parcel:
     if bits == 32:
         return {name: vector.astype(np.float32)}
-    largest = np.maximum.reduceat(np.abs(vector), np.arange(0, len(vector), _BLOCK))
-    scales = largest.clip(1e-4, 6e4).astype(np.float16)
-    levels = np.rint(vector / _spread(scales, len(vector))).clip(-127, 127)
-    return {name: levels.astype(np.int8), f"{name}-scales": scales}
+    return dict(zip((name, f"{name}-scales"), coding.quantised(vector, bits), strict=True))
 
 
-def decode(name: str, parcel: Parcel) -> np.ndarray:
-    vector = np.asarray(parcel[name], np.float32)
+def decode(name: str, parcel: Parcel, size: int | None = None) -> np.ndarray:
+    """Give the `size` of a vector from a gateway, whose word for it is not to be taken."""
     if f"{name}-scales" not in parcel:
-        return vector
-    return vector * _spread(np.asarray(parcel[f"{name}-scales"]), len(vector))
+        return np.asarray(parcel[name], np.float32)
+    return coding.restored(np.asarray(parcel[name]), np.asarray(parcel[f"{name}-scales"]), size)
 
 
-def _spread(scales: np.ndarray, size: int) -> np.ndarray:
-    return np.repeat(scales.astype(np.float32) / 127, _BLOCK)[:size]
+def encode_probabilities(probabilities: np.ndarray, bits: int) -> Parcel:
+    if bits == 32:
+        return {"probabilities": probabilities.astype(np.float16)}
+    return encode("probabilities", probabilities, bits)
 
 
-def encode_probabilities(probabilities: np.ndarray) -> np.ndarray:
-    return probabilities.astype(np.float16)
+def decode_probabilities(parcel: Parcel, size: int) -> np.ndarray:
+    return decode("probabilities", parcel, size).clip(0, 1)
 
 
 def feature_names(numbers: object, brief: Brief) -> tuple[str, ...]:
@@ -77,3 +78,13 @@ def model_of(parcel: Parcel, brief: Brief) -> Model:
     features = feature_names(parcel["features"], brief)
     network = Network.from_vector(decode("weights", parcel), len(features), *brief.output_shape)
     return brief.model(network, Scaling(*np.asarray(parcel["scaling"], np.float32)), features)
+
+
+def teachers_parcel(teachers: Teachers, brief: Brief) -> Parcel:
+    first = {f"first-{name}": part for name, part in model_parcel(teachers.first, brief).items()}
+    return {"taught": 1, "linear": teachers.linear, **first}
+
+
+def teachers_of(parcel: Parcel, brief: Brief) -> Teachers:
+    first = {name: parcel[f"first-{name}"] for name in _OF_MODEL if f"first-{name}" in parcel}
+    return Teachers(model_of(first, brief), np.asarray(parcel["linear"]))

@@ -32,7 +32,8 @@ class Progress:
     selected_after: int | None = None  # the model round after which the last selection ended
     selecting: int = 0  # finished rounds of a selection that is under way
     stop: str | None = None
-    # Each party's held-out errors, as lists, for the "first", "working" and "best" model.
+    # Each party's held-out errors, as lists, for the "first", "working" and "best" model, and
+    # for the one with the "lowest" of them.
     errors: dict[str, dict[str, Any]] = field(default_factory=dict)
     rounds: list[dict[str, Any]] = field(default_factory=list)
     selection_rounds: list[dict[str, Any]] = field(default_factory=list)

@@ -18,6 +18,7 @@ from fedquic_flower.federation.learning import (
     searched,
     trained,
 )
+from fedquic_flower.federation.teachers import linear_teacher
 from fedquic_flower.model.lessons import Lessons
 from fedquic_flower.model.model import Model
 from fedquic_flower.model.network import Network, Scaling
@@ -29,8 +30,9 @@ from fedquic_flower.traffic.variations import strange_flows
 
 _STRANGE_FLOWS = 1500
 _STRANGE_WEIGHT = 0.05  # beside the real flows
-_PROBE_ROWS = 2000
+_PROBE_ROWS = 1000
 _SEARCH_ROUNDS = 12
+_RECALL = 0.7  # of a class's share of the server's rows; with less, a model has forgotten it
 
 
 class Server:
@@ -58,9 +60,19 @@ class Server:
         return self.taught(model, self._method.server_steps, self._method.server_rate, "new")
 
     def refreshed(self, model: Model, number: int) -> Model:
-        """Train briefly after a merge; less on few flows, whose quirks would come back."""
-        steps = round(self._method.refresh_steps * min(len(self._taught.labels) / FLOWS_TO_KNOW, 1))
+        """Train briefly after a merge. Few flows' quirks would come back, so only in need."""
+        known = min(len(self._taught.labels) / FLOWS_TO_KNOW, 1)
+        if known < 1 and not self.forgotten_by(model):
+            return model
+        steps = round(self._method.refresh_steps * known)
         return self.taught(model, steps, self._method.rate_in(number), number)
+
+    def forgotten_by(self, model: Model) -> bool:
+        """Tell whether the model misses much of any class in the server's own labels."""
+        probe = self._probe(model)
+        estimates = model.network.probabilities(probe.inputs, not model.per_flow)
+        found = np.minimum(estimates, probe.targets).sum(axis=0)
+        return bool((found < _RECALL * probe.targets.sum(axis=0)).any())
 
     def taught(self, model: Model, steps: int, rate: float, occasion: object) -> Model:
         if not (steps and self.has_labels):
@@ -73,6 +85,13 @@ class Server:
         """A server that also holds these examples, for centralised regression."""
         return Server(Examples.of_parties([self._taught, *uploads]), self._held, self._brief)
 
+    @cached_property
+    def linear_teacher(self) -> np.ndarray | None:
+        method = self._method
+        if not (method.teachers and method.pooled and method.features == "histograms"):
+            return None
+        return linear_teacher(self._taught, len(self._brief.classes), self._rng("teacher"))
+
     def scaling(self, features: tuple[str, ...]) -> Scaling:
         return Scaling.of(self._sample(features, SELECTION_ROWS).inputs)
 
@@ -81,15 +100,14 @@ class Server:
 
     def harm_to(self, model: Model) -> Callable[[np.ndarray], float]:
         """How much a change of the weights adds to the squared error on the server's labels."""
-        probe = self._sample(model.features, _PROBE_ROWS)
-        probe = probe[probe.blind != model.per_flow]
-        inputs, weights = model.scaling(probe.inputs), model.network.vector()
+        probe, weights = self._probe(model), model.network.vector()
         # Each class counts alike, however little of it the server has.
         counts = (probe.targets / probe.targets.sum(axis=0).clip(1)).sum(axis=1)
 
         def error(change: np.ndarray) -> float:
             network = model.with_weights(weights + change).network
-            squares = np.square(network.probabilities(inputs, not model.per_flow) - probe.targets)
+            estimates = network.probabilities(probe.inputs, not model.per_flow)
+            squares = np.square(estimates - probe.targets)
             return float(squares.sum(axis=1) @ counts / counts.sum().clip(1))
 
         unchanged = error(np.zeros_like(weights))
@@ -113,7 +131,7 @@ class Server:
         """Centralised selection with the method's selector: 1 for a chosen candidate, else 0."""
         selector, selection = self._method.selector, self._method.selection
         if selector == "cross_entropy" or selection.size is None:
-            found = cross_entropy.selected(self.search(selection.price))
+            found = cross_entropy.selected(self.search(selection.price), selection.most)
             if selector == "cross_entropy":
                 return found.astype(float)
         candidates = self._brief.feature_set
@@ -121,6 +139,13 @@ class Server:
         sample = self._sample(candidates, SELECTION_ROWS)
         best = rankers.RANKERS[selector](sample.inputs, sample.targets, size)
         return np.isin(np.arange(len(candidates)), best).astype(float)
+
+    def _probe(self, model: Model) -> Lessons:
+        """Some of the server's rows, scaled, of the kind that the model judges by default."""
+        lessons = self._lessons[self._lessons.blind != model.per_flow]
+        sample = lessons.sample(_PROBE_ROWS, self._rng("sample"))
+        probe = filled(sample, self._taught, model.features, self._method)
+        return replace(probe, inputs=model.scaling(probe.inputs))
 
     def _sample(self, features: tuple[str, ...], rows: int) -> Lessons:
         sample = self._lessons.sample(rows, self._rng("sample"))

@@ -92,12 +92,12 @@ class FedQuicStrategy(Strategy):
     ) -> Iterable[Message]:
         request = self._standing(arrays) | self._coordinator.instructions(server_round)
         if self._progress.selection_rounds:
-            request["probabilities"] = encode_probabilities(self._progress.probabilities)
+            request |= encode_probabilities(self._progress.probabilities, self._brief.method.bits)
         return self._address(messages.SELECT, request, self._sample(messages.SELECT, server_round))
 
     def aggregate_select(self, server_round: int, replies: Iterable[Message]) -> None:
-        vector = encode_probabilities(self._progress.probabilities)
-        if (sound := self._heard(replies, {"probabilities": vector})) is not None:
+        vector = encode_probabilities(self._progress.probabilities, self._brief.method.reply_bits)
+        if (sound := self._heard(replies, vector)) is not None:
             self._coordinator.merge_probabilities(sound)
 
     def configure_train(
@@ -110,7 +110,7 @@ class FedQuicStrategy(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         changes = encode(
-            "changes", self._progress.working.network.vector(), self._brief.method.bits
+            "changes", self._progress.working.network.vector(), self._brief.method.reply_bits
         )
         if (sound := self._heard(replies, changes)) is None or self._progress.stop:
             return None, None

@@ -7,8 +7,13 @@ import numpy as np
 
 # Scaled inputs are clipped, so that a link far busier than any in training stays in range.
 INPUT_LIMIT = 6.0
-_LEAST_SCALE = 0.05  # a bin that was empty in training must not shout when it fills
+_LEAST_SCALE = 0.2  # a bin that was empty in training must not shout when it fills
 _TYPICAL = (0.0, 0.25)  # mean and scale, where there is no row to measure them on
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,4 @@ class Network:
         hidden = inputs @ self.hidden_weight
         hidden += self.hidden_bias
         np.maximum(hidden, 0, out=hidden)
-        logits = hidden @ self.output_weight[-int(blind)] + self.output_bias[-int(blind)]
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return softmax(hidden @ self.output_weight[-int(blind)] + self.output_bias[-int(blind)])

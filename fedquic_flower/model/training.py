@@ -23,8 +23,7 @@ def fit(
 ) -> Network:
     """Minimise the cross-entropy to the lessons' shares, at a rate that falls to zero.
 
-    `batches` has the row numbers for each step. Steps take turns at the dropout `masks`, which
-    apply to the rows of links: a flow is known mostly by its past, and needs all of it.
+    `batches` has the row numbers for each step. Steps take turns at the dropout `masks`.
     """
     # Batches this small only lose by threads, and one thread gives the same sums everywhere.
     torch.set_num_threads(1)
@@ -33,11 +32,11 @@ def fit(
     means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
     counters = [torch.zeros(()) for _ in parameters]
     inputs, targets = torch.from_numpy(lessons.inputs), torch.from_numpy(lessons.targets)
-    dropout = torch.from_numpy(masks - 1)
+    dropout = torch.from_numpy(masks)
     blind = torch.from_numpy(lessons.blind[:, None])
     for step, rows in enumerate(torch.from_numpy(batches)):
         of_links, batch = blind.index_select(0, rows), inputs.index_select(0, rows)
-        heads = logits(parameters, batch.addcmul_(batch * of_links, dropout[step % len(masks)]))
+        heads = logits(parameters, batch.mul_(dropout[step % len(masks)]))
         chosen = torch.where(of_links, heads[-1], heads[0])
         loss = cross_entropy(chosen, targets.index_select(0, rows))
         gradients = list(torch.autograd.grad(loss, parameters))

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedquic_flower.selection.gaussian import GaussianInformation
 from fedquic_flower.selection.information import Information
 
 UNDECIDED = 0.5
 _ELITE = 0.25  # the part of a step's masks that the probabilities move toward
 _STEP_SIZE = 0.5
 _CONSENSUS = 0.8  # how far the starting probabilities move each feature's price
+_WIDE = 50  # among more features, random subsets differ in too many for their ranks to tell much
 _SETTLED_DRIFT = 0.1
 _SETTLED_SWAPS = 0.05
 
@@ -41,6 +43,9 @@ def refine(
     most = float(information(np.ones((1, width), bool))[0])
     # The best subset so far stays in the draw and better ones weigh more, or a rare find is lost.
     elite = np.empty((0, width), bool)
+    if width > _WIDE and isinstance(information, GaussianInformation):
+        elite = information.forward_selection(prices * most)[None]
+        current = elite[0].astype(np.float64)
     places = np.arange(1, max(1, round(masks * _ELITE)) + 1)
     weights = np.log((len(places) + 1) / places)
     for _ in range(steps):
@@ -62,7 +67,7 @@ def merge(vectors: Sequence[np.ndarray], counts: Sequence[float]) -> np.ndarray:
     return np.average(np.asarray(vectors, np.float64), axis=0, weights=counts)
 
 
-def selected(probabilities: np.ndarray) -> np.ndarray:
+def selected(probabilities: np.ndarray, most: int | None = None) -> np.ndarray:
     """Return the mask of the likeliest features, as many as a drawn subset holds on average.
 
     Unlike a cut at one half, it keeps a place for features that split the vote. Never empty.
@@ -70,7 +75,7 @@ def selected(probabilities: np.ndarray) -> np.ndarray:
     probabilities = np.asarray(probabilities).round(9)
     size = max(1, int(probabilities.sum() + 0.5))
     mask = np.zeros(len(probabilities), bool)
-    mask[np.argsort(-probabilities, kind="stable")[:size]] = True
+    mask[np.argsort(-probabilities, kind="stable")[:size][:most]] = True
     return mask
 
 

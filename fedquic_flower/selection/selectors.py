@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 
 from fedquic_flower.selection import cross_entropy, rankers
 from fedquic_flower.selection.binning import MAX_BINS, bin_columns
+from fedquic_flower.selection.gaussian import GaussianInformation
 from fedquic_flower.selection.information import (
     JOINT_BINS,
     binned_information,
-    gaussian_information,
 )
 
 MAX_LABELS = 1000
@@ -120,7 +120,7 @@ class CrossEntropySelector(_Selector):
         if self.information == "binned" or (self.information == "auto" and width <= _WIDEST_BINNED):
             information = binned_information(features, targets, self.bins)
         else:
-            information = gaussian_information(features, targets)
+            information = GaussianInformation(features, targets)
         self.probabilities_ = cross_entropy.refine(
             np.full(width, cross_entropy.UNDECIDED),
             information,

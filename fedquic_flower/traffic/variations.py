@@ -27,7 +27,7 @@ class Variation:
         flows = len(starts)
         thinned, cropped, resized = rng.random((3, flows)) < variety.vary
         self._kept = np.where(thinned, rng.uniform(0.3, 1, flows), 1)
-        self._begins = starts + (cropped * rng.uniform(0, 0.7) * durations).astype(np.int64)
+        self._begins = starts + (cropped * rng.uniform(0, 0.7, flows) * durations).astype(np.int64)
         self._small_shift, self._full_shift = (
             (resized * rng.normal(0, spread, flows)).astype(np.int32) for spread in (6, 40)
         )

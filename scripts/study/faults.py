@@ -11,6 +11,7 @@ from fedquic_flower.features.examples import Examples
 from fedquic_flower.federation import client
 from fedquic_flower.federation.brief import Brief
 from fedquic_flower.federation.gateway import Gateway
+from fedquic_flower.federation.teachers import Teachers
 from fedquic_flower.model.model import Model
 from fedquic_flower.traffic.packets import NO_LABEL
 
@@ -23,12 +24,14 @@ def faulty_gateways(fault: str) -> Iterator[None]:
     reported: dict[tuple[str, bytes], int] = {}
 
     class Faulty(Gateway):
-        def __init__(self, name: str, examples: Examples, brief: Brief) -> None:
+        def __init__(
+            self, name: str, examples: Examples, brief: Brief, teachers: Teachers | None
+        ) -> None:
             if fault == "mislabelled":
                 wrong = (examples.labels + 1) % len(brief.classes)
                 labels = np.where(examples.labels == NO_LABEL, NO_LABEL, wrong)
                 examples = replace(examples, labels=labels)
-            super().__init__(name, examples, brief)
+            super().__init__(name, examples, brief, teachers)
 
         def train(self, model: Model, number: int, soft: bool) -> tuple[np.ndarray | None, int]:
             if fault == "silent":
@@ -49,8 +52,8 @@ def faulty_gateways(fault: str) -> Iterator[None]:
                 errors[..., 0] = 0 if seen < len(FAULTY) else 2e6
             return errors
 
-    def make(name: str, examples: Examples, brief: Brief) -> Gateway:
-        return (Faulty if name in FAULTY else Gateway)(name, examples, brief)
+    def make(name: str, examples: Examples, brief: Brief, teachers: Teachers | None) -> Gateway:
+        return (Faulty if name in FAULTY else Gateway)(name, examples, brief, teachers)
 
     with patch.object(client, "Gateway", make):
         yield

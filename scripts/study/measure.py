@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from study import plan
 from study.faults import faulty_gateways
+from study.hiding import hidden_features
 
 from fedquic_flower.experiments.compose import compose_settings
 from fedquic_flower.experiments.corpus import Corpus
@@ -86,7 +87,7 @@ def _measure(setting: str, run: str, settings: Settings, options: Namespace) -> 
                 Run(settings, Path(scratch), _quietly, corpus), Path(scratch), _quietly
             )
         return {"test": {"per_flow": fmean(found.values())}}
-    with faulty_gateways(run):
+    with faulty_gateways(run), hidden_features(run):
         metrics = train(settings, _quietly, corpus)
     model = load_model(Path(str(settings.output_dir), "model.safetensors"))
     if (setting, run) == ("twenty", "standard"):

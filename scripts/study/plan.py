@@ -4,13 +4,14 @@ ALL_LABELS = "data.named_share=1"
 PAPER_NAMED = "method=paper method.named=true"
 PAPER_WIDE = (
     "method.features=histograms method.server_steps=2500 method.server_rate=0.003 "
-    "method.local_rate=0.003 method.selection.price=0.0004 "
+    "method.local_rate=0.003 method.selection.price=0.0002 method.selection.noise=0.1 "
     "method.selection.rounds=2 method.selection.masks=40 method.selection.every=null"
 )
 DRIFT = "data.drift=google-search data.named_share=0.2"
 SERVICES = ("google-doc", "google-drive", "google-music", "google-search", "youtube")
 CONCURRENCIES = (1, 30, 300)
 FAULTS = ("scaled", "sign-flipped", "mislabelled", "inflated counts", "false error sums")
+HIDDEN = {"no life or opening": ("life", "opening")}
 
 SETTINGS = {
     "twenty": "data=ucdavis data.path={ucdavis}",
@@ -62,8 +63,8 @@ STAGES: list[tuple[str, dict[str, str]]] = [
             "no momentum": "method.momentum=0",
             "silent": "",
             "no screen": "method.screen=false",
-            "lean, 3 rounds": "method=lean method.rounds=3",
-            "lean, 12 rounds": "method=lean method.rounds=12 method.named_rounds=6",
+            "lean, 3 rounds": "method=lean method.rounds=3 method.named_rounds=2",
+            "lean, 12 rounds": "method=lean method.rounds=12 method.named_rounds=8",
         },
     ),
     (
@@ -71,6 +72,7 @@ STAGES: list[tuple[str, dict[str, str]]] = [
         {
             "all labels": ALL_LABELS,
             "paper, histograms": f"method=paper {PAPER_WIDE}",
+            **dict.fromkeys(HIDDEN, ""),
             "no remixes": "method.remixes=[]",
             "left out": "data.leave_out={service}",
         },

@@ -136,7 +136,7 @@ def _payload_plot(get: Column) -> str:
         run: (math.log10(fmean(get("five", run, "payload_bytes")) / 1e6), get("five", run, "score"))
         for run in runs
     }
-    plot = Plot("Error against payload", (-1.4, 1.6), (0, 0.3), 300, (40, 20, 44, 52))
+    plot = Plot("Error against payload", (-1.4, 1.7), (0, 0.3), 300, (40, 20, 44, 52))
     title = "Error against payload: UC Davis, 5 labelled flows a service, a tenth named (simulated)"
     plot.caption(16, 22, title, INK, font_size=15)
     plot.y_axis((y / 100, f"{y / 100:.2f}") for y in range(0, 31, 5))

@@ -55,8 +55,8 @@ def test_the_merge_with_the_global_model():
 
 def test_the_screen_cuts_long_changes_and_counts_and_drops_a_flipped_one():
     changes = floats([1, 0], [1, 0], [1, 0], [100, 0], [-1, 0])
-    cut, counts = merging.screened(changes, floats(10, 10, 1000, 10, 10), lambda _: 0)
-    assert cut[:, 0] == approx([1, 1, 1, 1.5, -1]) and counts == approx([10, 10, 20, 10, 0])
+    cut, weights = merging.screened(changes, floats(32, 27, 1000, 8, 32), lambda _: 0)
+    assert cut[:, 0] == approx([1, 1, 1, 1.5, -1]) and weights**3 == approx([32, 27, 64, 8, 0])
 
 
 def test_the_screen_drops_harmful_changes_unless_most_are():
@@ -81,22 +81,39 @@ def test_the_guard_needs_evidence_that_a_model_is_no_worse():
     assert not guard.no_worse({}, reports(10))
 
 
+@pytest.mark.parametrize(
+    ("windows", "allowed", "refused"), [(10, 1.49, 1.51), (11_250, 1.09, 1.11)]
+)
+def test_the_guard_allows_less_for_chance_the_more_it_has_seen(windows, allowed, refused):
+    mark = reports(1, 1, windows=windows)
+    assert guard.no_worse(reports(allowed, allowed, windows=windows), mark, True)
+    assert not guard.no_worse(reports(refused, refused, windows=windows), mark, True)
+
+
 def test_two_false_reports_in_ten_do_not_sway_the_guard():
     assert guard.no_worse(reports(*[9] * 8, 200, 200), reports(*[10] * 8, 0, 0))
     assert not guard.no_worse(reports(*[11] * 8, 0, 0), reports(*[10] * 8, 200, 200))
 
 
-def test_eight_bit_levels():
-    parcel = parcels.encode("w", floats(2, -2, 0.5, 0), 8)
-    assert parcel["w"].tolist() == [127, -127, 32, 0]
-    assert parcels.payload_bytes(parcel) == 4 + 2
+def test_three_bit_levels():
+    parcel = parcels.encode("w", floats(3, -3, 1.2, 0), 3)
+    assert parcel["w"].tolist() == [[0b1011_0000], [0b1000_0000], [0b1110_0000]]  # 7, 1, 5, 4
+    assert parcels.decode("w", parcel).tolist() == [3, -3, 1, 0]
+    assert parcels.payload_bytes(parcel) == 3 + 2
 
 
+@pytest.mark.parametrize("bits", [2, 3, 6, 8])
 @pytest.mark.parametrize("size", [1, 32, 33, 1000])
-def test_eight_bits_are_within_half_a_level_and_code_alike_again(size):
+def test_few_bits_are_within_half_a_level_and_code_alike_again(size, bits):
     vector = np.random.default_rng(size).standard_normal(size, np.float32)
-    decoded = parcels.decode("w", parcels.encode("w", vector, 8))
-    assert np.abs(decoded - vector).max() <= np.abs(vector).max() / 254 * 1.01
-    assert np.array_equal(parcels.decode("w", parcels.encode("w", decoded, 8)), decoded)
-    assert not parcels.decode("w", parcels.encode("w", vector * 0, 8)).any()
+    decoded = parcels.decode("w", parcels.encode("w", vector, bits))
+    assert decoded.shape == vector.shape
+    assert np.abs(decoded - vector).max() <= np.abs(vector).max() / (2**bits - 2) * 1.1
+    assert np.array_equal(parcels.decode("w", parcels.encode("w", decoded, bits)), decoded)
+    assert not parcels.decode("w", parcels.encode("w", vector * 0, bits)).any()
     assert np.array_equal(parcels.decode("w", parcels.encode("w", vector, 32)), vector)
+
+
+def test_a_gateway_cannot_shorten_its_update_with_padding():
+    parcel = parcels.encode("w", np.ones(20, "f4"), 3)
+    assert len(parcels.decode("w", parcel | {"w": parcel["w"] * 0}, 20)) == 20

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from fedquic_flower.selection.cross_entropy import UNDECIDED, merge, refine, selected, settled
-from fedquic_flower.selection.information import binned_information, gaussian_information
+from fedquic_flower.selection.gaussian import GaussianInformation
+from fedquic_flower.selection.information import binned_information
 
 PRICE = 0.01
-both = pytest.mark.parametrize("estimator", [binned_information, gaussian_information])
+both = pytest.mark.parametrize("estimator", [binned_information, GaussianInformation])
 
 
 def stand_ins(rng, rows, causes, copies, blur):
@@ -34,7 +35,7 @@ def test_finds_the_best_of_the_511_subsets(estimator, seed):
 
 
 @pytest.mark.parametrize(
-    ("estimator", "width"), [(binned_information, 9), (gaussian_information, 300)]
+    ("estimator", "width"), [(binned_information, 9), (GaussianInformation, 300)]
 )
 def test_finds_planted_features_and_their_number(estimator, width):
     rng = np.random.default_rng(0)
@@ -46,7 +47,7 @@ def test_finds_planted_features_and_their_number(estimator, width):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("estimator", "causes", "copies"), [(binned_information, 3, 3), (gaussian_information, 8, 12)]
+    ("estimator", "causes", "copies"), [(binned_information, 3, 3), (GaussianInformation, 8, 12)]
 )
 def test_ten_gateways_agree_on_a_stand_in_for_each_cause(estimator, causes, copies, seed):
     rng = np.random.default_rng(seed)

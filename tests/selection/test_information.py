@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from fedquic_flower.selection.binning import bin_columns
-from fedquic_flower.selection.information import binned_information, gaussian_information
+from fedquic_flower.selection.gaussian import GaussianInformation
+from fedquic_flower.selection.information import binned_information
 
-both = pytest.mark.parametrize("estimator", [binned_information, gaussian_information])
+both = pytest.mark.parametrize("estimator", [binned_information, GaussianInformation])
 
 
 def subsets(width):
@@ -51,7 +52,7 @@ def test_binned_soft_labels_give_a_noisy_channels_capacity():
 def test_gaussian_matches_the_closed_form():
     features = np.random.default_rng(0).normal(size=(50_000, 3))
     share = 0.5 + 0.05 * features.sum(axis=1)
-    information = gaussian_information(features[:, :2], two_shares(share))
+    information = GaussianInformation(features[:, :2], two_shares(share))
     explained = np.array([0, 1, 1, 2]) / 3
     assert information(subsets(2)) == pytest.approx(-np.log2(1 - explained) / 2, abs=0.015)
 
