@@ -51,6 +51,8 @@ class Examples:
 
     def values(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return features by rising row number: described flow rows first, then windows."""
+        if columns.max(initial=0) >= self.link_values.shape[1]:  # the loop checks no bounds
+            raise FedQuicError("the traffic was prepared with other features than the model has")
         cut = np.searchsorted(rows, len(self.described))
         values = np.empty((len(rows), len(columns)), np.float32)
         _unpack(self.flow_values, rows[:cut], columns, values[:cut])

@@ -124,14 +124,13 @@ class Coordinator:
             progress.probabilities = cross_entropy.merge(vectors, list(counts))
         progress.selecting += 1
         settled = cross_entropy.settled(before, progress.probabilities)
+        chosen = cross_entropy.selected(progress.probabilities, selection.most)
         progress.selection_rounds.append(
             {
                 "after_round": progress.round,
                 "gateways": len(voters),
                 "settled": settled,
-                "selected": int(
-                    cross_entropy.selected(progress.probabilities, selection.most).sum()
-                ),
+                "selected": int(chosen.sum()),
                 "probabilities": progress.probabilities.round(4).tolist(),
             }
         )

@@ -24,7 +24,8 @@ def no_worse(candidate: Reports, incumbent: Reports, allowing_for_chance: bool =
     """Compare two models where both were tried. Without evidence, the candidate loses.
 
     The gateways that speak most for it and most against it are counted as if they had said
-    only as much as the next ones, so a few false reports cannot decide.
+    only as much as the next ones, so a few false reports cannot decide. `allowing_for_chance`
+    lets the candidate be worse by as much as so few windows cannot tell from luck.
     """
     parties = [
         name

@@ -88,7 +88,8 @@ class Server:
     @cached_property
     def linear_teacher(self) -> np.ndarray | None:
         method = self._method
-        if not (method.teachers and method.pooled and method.features == "histograms"):
+        of_flows = method.per_flow and method.pooled and method.features == "histograms"
+        if not (method.teachers and of_flows):
             return None
         return linear_teacher(self._taught, len(self._brief.classes), self._rng("teacher"))
 

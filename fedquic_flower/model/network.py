@@ -7,7 +7,7 @@ import numpy as np
 
 # Scaled inputs are clipped, so that a link far busier than any in training stays in range.
 INPUT_LIMIT = 6.0
-_LEAST_SCALE = 0.2  # a bin that was empty in training must not shout when it fills
+_LEAST_SCALE = 0.2  # a bin that was all but empty in training must not shout when it fills
 _TYPICAL = (0.0, 0.25)  # mean and scale, where there is no row to measure them on
 
 

@@ -113,6 +113,13 @@ def test_true_shares_are_a_cross_table(frame, window, unit):
     np.testing.assert_allclose(examples.to_link(np.eye(4)[examples.flow]), by_flow, atol=1e-6)
 
 
+def test_each_flow_has_one_final_row_which_is_its_last(frame):
+    examples = examples_of(frame, percentiles.NAMES)
+    last_seconds = frame.groupby("flow").time.max() // SECOND
+    ends = examples.start[examples.window[examples.final]] // SECOND
+    assert sorted(zip(examples.flow[examples.final], ends, strict=True)) == [*last_seconds.items()]
+
+
 def test_examples_come_back_from_disk_as_they_were(frame, tmp_path):
     examples = examples_of(frame, percentiles.NAMES)
     examples.save(tmp_path / "a")

@@ -88,6 +88,7 @@ def test_merge_refuses_counts_that_weigh_nothing(counts):
 
 def test_a_split_vote_keeps_its_place():
     assert np.flatnonzero(selected(np.array([0.3, 0.4, 0.3, 0, 1]))).tolist() == [1, 4]
+    assert np.flatnonzero(selected(np.array([0.3, 0.4, 0.3, 0, 1]), most=1)).tolist() == [4]
 
 
 def test_settling_notices_features_that_trade_places():

@@ -57,6 +57,42 @@ def test_gaussian_matches_the_closed_form():
     assert information(subsets(2)) == pytest.approx(-np.log2(1 - explained) / 2, abs=0.015)
 
 
+def test_noise_makes_a_copy_worth_having():
+    signal, rest = np.random.default_rng(0).normal(size=(2, 50_000))
+    copies, share = np.column_stack([signal, signal]), 0.5 + 0.05 * (signal + rest)
+    information = GaussianInformation(copies, two_shares(share), noise=1.0)
+    explained = np.array([0, 1 / 2, 1 / 2, 2 / 3]) / 2  # k copies with noise 1 show k / (k + 1)
+    assert information(subsets(2)) == pytest.approx(-np.log2(1 - explained) / 2, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_forward_selection_picks_what_least_squares_picks(seed):
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(3000, 12)) @ rng.normal(size=(12, 12))
+    share = 0.5 + 0.01 * (features[:, :5] @ rng.normal(size=5) + 3 * rng.normal(size=3000))
+    prices, picked = rng.uniform(0.01, 0.05, 12), []
+
+    def bits(columns):
+        inputs = np.column_stack([np.ones(3000), features[:, columns]])
+        return -np.log2(np.linalg.lstsq(inputs, share)[1][0]) / 2
+
+    while True:
+        left = [x for x in range(12) if x not in picked]
+        gain, best = max((bits([*picked, x]) - bits(picked) - prices[x], x) for x in left)
+        if gain <= 0:
+            break
+        picked.append(best)
+    found = GaussianInformation(features, two_shares(share)).forward_selection(prices)
+    assert len(picked) > 1 and np.flatnonzero(found).tolist() == sorted(picked)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_a_wide_search_survives_a_few_rows(rows):
+    rng = np.random.default_rng(0)
+    information = GaussianInformation(rng.normal(size=(rows, 60)), np.eye(2)[np.arange(rows) % 2])
+    assert information.forward_selection(np.zeros(60)).sum() <= max(rows - 3, 0)
+
+
 @both
 def test_shuffled_labels_carry_nothing(estimator):
     rng = np.random.default_rng(0)
