@@ -83,6 +83,7 @@ class Method:
     vary: Part
     as_tcp: Part
     unknown: Part
+    decline_above: Annotated[float, Field(gt=0, lt=1)]
     server_steps: Count
     server_rate: Annotated[float, Field(gt=0, le=1)]
     named: bool

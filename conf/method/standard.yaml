@@ -12,6 +12,7 @@ method:
   vary: 0.4             # the chance that the first remix thins, crops or resizes a flow
   as_tcp: 0.3           # and that it gives a service's flow TCP's sizes and acknowledgements
   unknown: 0.1          # the part of flow rows that are blended to teach `unknown`; 0 never declines
+  decline_above: 0.6    # the `unknown` output at which a flow is declined; lower catches more
 
   # Step 0
   server_steps: 2500

@@ -55,6 +55,7 @@ class Brief:
             self.unit,
             self.method.per_flow,
             self.names,
+            self.method.decline_above,
         )
 
     def to_json(self) -> str:

@@ -13,6 +13,7 @@ from fedquic_flower.settings import Method
 
 SELECTION_ROWS = 6000  # the most that information is estimated from
 FLOWS_TO_KNOW = 300  # with fewer, a party has seen only a part of what its services do
+_TELLING_PACKETS = 150
 _MASKS = 4  # drawing a dropout mask costs as much as a step, so steps share a few
 
 
@@ -36,6 +37,7 @@ def trained(
     from fedquic_flower.model.training import fit  # torch takes seconds, on every message
 
     drawn, batches = lessons.batches(steps, method.batch_size, rng)
+    shown = _well_shown(drawn, examples, method)
     inputs = model.scaling(filled(drawn, examples, model.features, method).inputs)
     drawn = replace(drawn, inputs=inputs)
     if model.declines:
@@ -43,7 +45,7 @@ def trained(
         rows = lessons.inputs[~lessons.blind & (lessons.targets[:, -1] == 0)]
         flows = len(np.unique(examples.flow[examples.described[rows]]))
         part = method.unknown * min(flows / FLOWS_TO_KNOW, 1) ** 2
-        drawn, batches = _with_blends(drawn, batches, part, rng)
+        drawn, batches = _with_blends(drawn, batches, shown, part, rng)
     # A window's own sizes all but spell out its shares; the rest is context, easily overfitted.
     kept = np.where(np.isin(model.features, PRESENT_SIZES), 1, 1 - method.input_dropout).astype(
         np.float32
@@ -54,16 +56,24 @@ def trained(
     return replace(model, network=network)
 
 
+def _well_shown(lessons: Lessons, examples: Examples, method: Method) -> np.ndarray:
+    """The rows of flows that have shown enough. In its first packets, any flow looks a blend."""
+    if method.features != "histograms":
+        return ~lessons.blind
+    seen = filled(lessons, examples, ("past.all.count",), method).inputs[:, 0]
+    return ~lessons.blind & (seen > np.log1p(_TELLING_PACKETS))
+
+
 def _with_blends(
-    lessons: Lessons, batches: np.ndarray, part: float, rng: np.random.Generator
+    lessons: Lessons, batches: np.ndarray, shown: np.ndarray, part: float, rng: np.random.Generator
 ) -> tuple[Lessons, np.ndarray]:
-    """Give a part of the draws of flows to blends of two services, to be called `unknown`.
+    """Give a part of the draws of `shown` rows to blends of two services, to be called `unknown`.
 
     A service that the model has not met mostly lies between those that it has, or has the traits
     of two, or only what they share.
     """
     draws = batches.ravel()
-    of_flows = np.flatnonzero(~lessons.blind[draws])
+    of_flows = np.flatnonzero(shown[draws])
     if not len(of_flows):
         return lessons, batches
     places = of_flows[rng.random(len(of_flows)) < part]

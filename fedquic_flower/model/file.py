@@ -15,9 +15,19 @@ from fedquic_flower.files import write_atomically
 from fedquic_flower.model.model import TARGETS, UNITS, Model
 from fedquic_flower.model.network import Network, Scaling
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 256 << 20
-_DESCRIBED = ("features", "classes", "target", "window", "unit", "per_flow", "names")
+_DESCRIBED = (
+    "features",
+    "classes",
+    "target",
+    "window",
+    "unit",
+    "per_flow",
+    "names",
+    "decline_above",
+)
+_IMPLIED_BY_FORMAT_1 = {"decline_above": 0.95}
 
 
 def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
@@ -59,6 +69,8 @@ def model_from_bytes(content: bytes, origin: str) -> Model:
         if metadata["sha256"] != _checksum(metadata["fedquic"], arrays):
             raise ValueError("its checksum does not match")
         described = json.loads(metadata["fedquic"])
+        if version == 1:
+            described = _IMPLIED_BY_FORMAT_1 | described
         model = Model(
             Network(*(arrays[field.name] for field in fields(Network))),
             Scaling(arrays["mean"], arrays["scale"]),
@@ -103,5 +115,7 @@ def _check(model: Model, arrays: dict[str, np.ndarray]) -> None:
         raise ValueError("it names features that this FedQUIC does not have")
     if model.target not in TARGETS or model.unit not in UNITS:
         raise ValueError("its target or unit is not a known one")
+    if not 0 < model.decline_above < 1:
+        raise ValueError("its bar for `unknown` must lie between 0 and 1")
     if not model.window > 0 or not (model.scaling.scale > 0).all():
         raise ValueError("its window and scales must be positive")

@@ -10,7 +10,6 @@ from fedquic_flower.traffic.packets import UNKNOWN
 
 TARGETS = ("service", "quic")
 UNITS = ("packets", "bytes")
-DECLINE_ABOVE = 0.95  # declining a known service is an error too, so the model must be sure
 
 
 def _positions(wanted: tuple[str, ...], among: tuple[str, ...]) -> np.ndarray:
@@ -28,6 +27,7 @@ class Model:
     unit: str  # what the shares are shares of
     per_flow: bool  # False: trained on whole links only, so always applied blind
     names: dict[str, Any] | None  # the names table that it was trained with, if any
+    decline_above: float  # the `unknown` output above which a row is not judged
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -43,7 +43,7 @@ class Model:
         if not self.declines:
             return np.pad(shares, ((0, 0), (0, 1)))
         # A row is judged or declined as a whole, so slight doubts do not blur every estimate.
-        declined = shares[:, -1] > DECLINE_ABOVE
+        declined = shares[:, -1] > self.decline_above
         shares[:, -1] = declined
         shares[declined, :-1] = 0
         return shares / shares.sum(axis=1, keepdims=True)

@@ -4,6 +4,7 @@ import json
 import shlex
 import tempfile
 from argparse import Namespace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -61,22 +62,24 @@ def _other_links(settings: Settings, corpus: Corpus, model: Model, scripted: str
     guess = simulation.server()[0].own_link().truth.mean(axis=0)
     tests = {str(flows): simulation.test(flows) for flows in plan.CONCURRENCIES}
     tests["scripted"] = _scripted(settings, scripted, model)
+    tests["lower bar"] = simulation.test()
+    models = {"lower bar": replace(model, decline_above=plan.LOWER_BAR)}
     return {
-        name: scores(model, test) | {"constant": constant_score(guess, test)}
+        name: scores(models.get(name, model), test) | {"constant": constant_score(guess, test)}
         for name, test in tests.items()
     }
 
 
 def _declined(settings: Settings, corpus: Corpus, model: Model) -> Figures:
-    """The part of each class's test flows that are mostly called `unknown`."""
+    """The parts of the test flows that are mostly called `unknown`, at each bar."""
     test = Simulation(settings, corpus).test()
-    unknown = flow_classes(flow_estimates(model, test), test) == len(model.classes)
     left_out = test.labels == corpus.classes.index(settings.data.leave_out)
-    return {
-        "service": settings.data.leave_out,
-        "caught": unknown[left_out].mean(),
-        "known declined": unknown[~left_out].mean(),
-    }
+    parts = []
+    for bar in (model.decline_above, plan.LOWER_BAR):
+        estimates = flow_estimates(replace(model, decline_above=bar), test)
+        unknown = flow_classes(estimates, test) == len(model.classes)
+        parts += [unknown[left_out].mean(), unknown[~left_out].mean()]
+    return {"service": settings.data.leave_out, "parts": parts}
 
 
 def _measure(setting: str, run: str, settings: Settings, options: Namespace) -> Figures:

@@ -11,6 +11,7 @@ DRIFT = "data.drift=google-search data.named_share=0.2"
 SERVICES = ("google-doc", "google-drive", "google-music", "google-search", "youtube")
 CONCURRENCIES = (1, 30, 300)
 FAULTS = ("scaled", "sign-flipped", "mislabelled", "inflated counts", "false error sums")
+LOWER_BAR = 0.3  # for `unknown`, beside the default
 HIDDEN = {"no life or opening": ("life", "opening")}
 
 SETTINGS = {

@@ -114,6 +114,7 @@ def _runs(get: Column, setting: str) -> list[list[str]]:
 
 def _other_links(get: Column) -> Table:
     links = {f"{n} at a time": str(n) for n in plan.CONCURRENCIES} | {"scripted, 3": "scripted"}
+    links[f"3, with `method.decline_above={plan.LOWER_BAR}`"] = "lower bar"
     keys = ("per_flow", "flows_right", "blind", "constant")
     rows = [
         [label, *(f"{fmean(get('twenty', 'standard', 'links', link, key)):.3f}" for key in keys)]
@@ -124,10 +125,12 @@ def _other_links(get: Column) -> Table:
 
 def _unknown(get: Column) -> Table:
     rows = [
-        [run["service"], f"{run['caught']:.1%}", f"{run['known declined']:.1%}"]
+        [run["service"], *(f"{part:.1%}" for part in run["parts"])]
         for run in get("twenty", "left out", "declined")
     ]
-    return Table(["Left out (one seed each)", "Its flows caught", "Known flows declined"], rows)
+    lower = f"Caught at a bar of {plan.LOWER_BAR}"
+    heads = ["Left out (one seed each)", "Its flows caught", "Known flows declined"]
+    return Table([*heads, lower, "Declined at it"], rows)
 
 
 def _payload_plot(get: Column) -> str:

@@ -23,6 +23,7 @@ def test_files_of_format_1_give_the_estimates_that_they_always_gave():
     expected = json.loads((FORMAT_1 / "estimates.json").read_text())
     model = load_model(FORMAT_1 / "model.safetensors")
     np.testing.assert_allclose(estimates(model), expected["model"], atol=1e-5)
+    assert model.decline_above == 0.95
     progress = Checkpoint(FORMAT_1 / "checkpoint.safetensors", "format 1").load()
     np.testing.assert_allclose(estimates(progress.working), expected["checkpoint"], atol=1e-5)
     assert (progress.round, progress.stop) == (1, None)
@@ -30,6 +31,7 @@ def test_files_of_format_1_give_the_estimates_that_they_always_gave():
 
 def test_a_model_comes_back_as_it_was_saved(tmp_path):
     changes = {"classes": ("vidéo", "chat"), "names": {"chat": ["a.example"]}, "window": 0.5}
+    changes["decline_above"] = 0.25
     model = load_model(size_model(tmp_path / "model", **changes))
     assert {name: getattr(model, name) for name in changes} == changes
     assert np.array_equal(estimates(model), estimates(size_model()))
@@ -53,9 +55,9 @@ def test_every_truncation_is_refused_and_no_flipped_bit_changes_the_model():
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     content = model_to_bytes(size_model())
-    metadata = read_metadata(content) | {"format_version": "2"}
+    metadata = read_metadata(content) | {"format_version": "3"}
     safetensors.numpy.save_file(safetensors.numpy.load(content), tmp_path / "new", metadata)
-    with pytest.raises(FedQuicError, match=r"format version 2.*upgrade"):
+    with pytest.raises(FedQuicError, match=r"format version 3.*upgrade"):
         load_model(tmp_path / "new")
     with pytest.raises(FedQuicError, match="newer FedQUIC"):
         Checkpoint(tmp_path / "new", "").load()
