@@ -24,7 +24,7 @@ def size_model(path=None, classes=("google-search", "youtube"), swapped=False, *
         scaling=Scaling(np.zeros(3, "f4"), np.ones(3, "f4")),
         features=_FEATURES,
         classes=classes,
-        **fields | {"names": None} | changes,
+        **fields | {"names": None, "decline_above": 0.95} | changes,
     )
     if path:
         save_model(model, path)
