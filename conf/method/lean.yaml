@@ -14,7 +14,7 @@ method:
   confidence: 0.9
   named_rounds: 5
   selection:
-    price: 0.002
+    price: 0.0007
     preselect: 0.005
     most: 160
     rounds: 1
