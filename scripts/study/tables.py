@@ -156,7 +156,11 @@ def _payload_plot(get: Column) -> str:
             plot.dot(x, error, stroke, r=1.5, opacity=0.5)
         plot.dot(x, fmean(errors), stroke)
         side = -1 if run in ("standard", "lean", "paper") else 1
-        plot.text(x, fmean(errors), run, "start" if side > 0 else "end", dx=9 * side, fill=stroke)
+        if run == "lean, 3 rounds":  # it would run into its neighbour
+            plot.text(x, max(errors), run, "middle", dy=-10, fill=stroke)
+        else:
+            anchor = "start" if side > 0 else "end"
+            plot.text(x, fmean(errors), run, anchor, dx=9 * side, fill=stroke)
     return str(plot.markup())
 
 
